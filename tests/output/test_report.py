@@ -1,4 +1,11 @@
+from importlib.resources import files
+
+import pytest
 from support.kineto import Kineto
+
+import inferprof
+from inferprof.analysis.notices import note, warning
+from inferprof.output.report import render
 
 
 def lines_of(cli, path):
@@ -48,3 +55,41 @@ def test_a_name_in_a_finding_cannot_drive_the_terminal(cli, tmp_path):
     out = cli("report", trace).out
     assert "The largest part is cast\\x1b[2J" in " ".join(out.split())
     assert "\x1b" not in out
+
+
+def test_a_report_with_steps_also_splits_the_whole_capture(cli, tmp_path):
+    trace = with_work(Kineto().range("ProfilerStep#1", 0, 9000)).save(tmp_path / "t.json")
+    expected = "Whole capture, 10.00 ms: compute 50%, exposed communication 20%, idle 30%"
+    assert expected in lines_of(cli, trace)
+
+
+@pytest.fixture(scope="module")
+def crowded():
+    """Every section is there, with four findings, ten files left out and one note."""
+    report = inferprof.open(files("inferprof.engine") / "demo_recording.json.gz").report()
+    findings = [report["findings"][0] | {"title": f"Finding {name}"} for name in "ABCD"]
+    notices = [warning("file_unreadable", f"Left out: file {n}.") for n in range(10)]
+    return report | {"findings": findings, "notices": [*notices, note("no_shapes", "No shapes.")]}
+
+
+def test_a_crowded_report_fits_one_screen_and_keeps_every_section(crowded):
+    text = render(crowded, 100)
+    assert len(text.splitlines()) <= 40
+    for kept in (
+        *("15,344 kernels", "Mean decode step", "1. Finding A", "Finding D", "49 decode steps"),
+        *("Whole capture", "Throughput", "linear", "file 0.", "note: No shapes."),
+    ):
+        assert kept in text
+    assert text.endswith(f"with {10 - text.count('Left out')} more warnings.)")
+
+
+def test_the_full_report_leaves_nothing_out(crowded):
+    text = render(crowded, 100, full=True)
+    assert (text.count("Left out"), "4. Finding D" in text, "--full" in text) == (10, True, False)
+
+
+@pytest.mark.parametrize("name", ["report.xlsx", "report.CSV", "report.html"])
+def test_the_text_is_not_saved_under_another_formats_name(cli, tmp_path, name):
+    trace = with_work(Kineto()).save(tmp_path / "t.json")
+    assert cli("report", trace, "--output", tmp_path / name).status == 2
+    assert list(tmp_path.iterdir()) == [trace]

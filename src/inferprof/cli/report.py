@@ -12,11 +12,16 @@ from inferprof.capture.setup import Setup
 from inferprof.cli.emit import warn
 from inferprof.cli.opening import read_capture, title_of
 from inferprof.cli.options import Chip, KvDtype, Model, Paths, SloOption, Tp, WeightDtype
+from inferprof.errors import InputError
 from inferprof.output.report import render
 from inferprof.output.streams import to_json
 from inferprof.paths import replacing
 
 _WIDEST = 110
+_OTHER_FORMATS = {
+    **dict.fromkeys((".csv", ".xlsx"), "`ranks`, `steps`, `ops` and `requests` write tables."),
+    ".html": "--html writes a page.",
+}
 
 
 class ReportFormat(StrEnum):
@@ -42,6 +47,9 @@ def report(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write one self-contained page.")
     ] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Leave nothing out to fit one screen.")
+    ] = False,
 ) -> None:
     """Say where a capture's time went, on one screen.
 
@@ -49,7 +57,10 @@ def report(
     """
     from inferprof.api import Profile
 
-    as_json = format is ReportFormat.JSON or (output is not None and output.suffix == ".json")
+    suffix = output.suffix.lower() if output else ""
+    if suffix in _OTHER_FORMATS:
+        raise InputError(f"--output writes text or JSON, not {output}. {_OTHER_FORMATS[suffix]}")
+    as_json = format is ReportFormat.JSON or suffix == ".json"
     # The text ends with the notices, so on a screen they are not said twice.
     on_screen = sys.stdout.isatty() and not as_json and output is None
     capture = read_capture(paths, Setup(chip, model, tp, weight_dtype, kv_dtype))
@@ -62,7 +73,7 @@ def report(
         if notice["level"] == "warning":
             warn(notice["message"])
     width = min(shutil.get_terminal_size((100, 24)).columns, _WIDEST)
-    text = to_json(verdict) if as_json else render(verdict, width)
+    text = to_json(verdict) if as_json else render(verdict, width, full=full)
     if output is None:
         print(text)
     else:

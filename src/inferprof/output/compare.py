@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from inferprof.output.report import indented, wrapped
+from inferprof.output.prose import known_columns, wrapped
 from inferprof.output.text import UNKNOWN, duration, percent
 
 Row = Mapping[str, Any]
@@ -93,10 +93,8 @@ def _table(rows: Sequence[Row], width: int, top: int | None) -> Iterator[str]:
     else:
         shown = list(rows if top < 0 else rows[:top])
     if shown:
-        cells = [_cells(row) for row in shown]
-        filled = [at for at in range(len(_TITLES)) if any(row[at] != UNKNOWN for row in cells)]
-        titles, *body = ([line[at] for at in filled] for line in (_TITLES, *cells))
-        yield from indented(titles, body, width, left=2)
+        columns = zip(*map(_cells, shown), strict=True)
+        yield from known_columns(dict(zip(_TITLES, columns, strict=True)), width, left=2)
     if hidden := [row for row in rows if row not in shown]:
         quiet = (
             "" if {row["verdict"] for row in hidden} != {"within noise"} else ", all within noise"

@@ -8,11 +8,12 @@ from inferprof.output.text import UNKNOWN, duration
 
 Row = Mapping[str, Any]
 
-_PARTS_SHOWN = 7
 _LEAST_SHARE_SHOWN = 0.02
 
 
-def step_table(phases: Sequence[Row], ledger: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
+def step_table(
+    phases: Sequence[Row], ledger: Sequence[Row], most_parts: int | None
+) -> tuple[list[str], list[list[str]]]:
     """Titles and rows: a column per phase, with its batch and the parts of its mean step."""
     titles = [
         f"{row['steps']:,} {'' if row['phase'] == 'other' else row['phase']}".strip()
@@ -22,7 +23,7 @@ def step_table(phases: Sequence[Row], ledger: Sequence[Row]) -> tuple[list[str],
     ]
     own = [[row for row in ledger if row["phase"] == each["phase"]] for each in phases]
     rows = [["median batch", *map(_batch, phases)]]
-    shown = _largest_parts(ledger)
+    shown = _largest_parts(ledger)[:most_parts]
     for part in shown:
         rows.append([part, *(_cell([row for row in of if row["part"] == part]) for of in own)])
     rest = (_cell([row for row in of if row["part"] not in shown]) for of in own)
@@ -45,7 +46,7 @@ def _largest_parts(ledger: Sequence[Row]) -> list[str]:
         shares[row["part"]] = max(
             shares[row["part"]], 2 if row["kind"] == "limit" else row["share"]
         )
-    largest = sorted(shares, key=shares.__getitem__, reverse=True)[:_PARTS_SHOWN]
+    largest = sorted(shares, key=shares.__getitem__, reverse=True)
     return [part for part in largest if shares[part] >= _LEAST_SHARE_SHOWN]
 
 

@@ -1,12 +1,12 @@
 """One explained matmul plan as text."""
 
-import textwrap
 from collections.abc import Iterator
 
 from inferprof.limits.matmul import Plan, Prediction
 from inferprof.limits.matmul.explanation import Candidate, Explanation
 from inferprof.limits.matmul.problem import format_axes
 from inferprof.limits.matmul.timing import pipeline_bound
+from inferprof.output.prose import wrapped
 from inferprof.output.text import duration, printable
 
 _WIDTH = 100
@@ -36,9 +36,7 @@ def lines(explanation: Explanation) -> Iterator[str]:
         yield from _candidate(candidate, prediction.plan)
     yield from ("", "Reasoning")
     for sentence in explanation.reasoning:
-        yield from textwrap.wrap(
-            printable(sentence), _WIDTH, initial_indent="  - ", subsequent_indent="    "
-        )
+        yield from wrapped(f"- {sentence}", _WIDTH, "  ")
 
 
 def _fields(values: dict[str, str | None]) -> list[str]:

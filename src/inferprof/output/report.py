@@ -1,18 +1,20 @@
-"""The report as one screen of text."""
+"""The report as text, cut to one screen."""
 
-import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from math import ceil
 from typing import Any
 
 from inferprof.output import ledger, serving
-from inferprof.output.terminal import aligned
-from inferprof.output.text import UNKNOWN, duration, percent, printable
+from inferprof.output.prose import indented, known_columns, wrapped
+from inferprof.output.text import duration, percent, printable
 
 Report = Mapping[str, Any]
 
+SCREEN_LINES = 40
 _BAR_WIDTH = 30
-_FINDINGS_SHOWN = 3
-_CLASSES_SHOWN = 6
+_CLASSES_SHOWN = 5
 _PLATFORMS = {"nvidia": "NVIDIA GPU", "amd": "AMD GPU", "ascend": "Ascend NPU", "cpu": "CPU"}
 _PARTS = {
     "compute_us": "compute",
@@ -23,34 +25,63 @@ _PARTS = {
 }
 
 
-def render(report: Report, width: int) -> str:
+@dataclass(frozen=True)
+class _Room:
+    """How much each section may show. None is all."""
+
+    width: int
+    findings: int | None = None
+    """Those with their detail and advice. The others are only named."""
+    parts: int | None = None
+    operators: int | None = None
+    notices: int | None = None
+    overlaps: bool = True
+    batches: bool = True
+    slowest_tenth: bool = True
+
+
+# Made one after another until the report fits, so what matters least comes first.
+_CUTS: tuple[dict[str, Any], ...] = (
+    {"findings": 3, "parts": 7},
+    {"notices": 8, "batches": False},
+    {"findings": 2},
+    {"parts": 5},
+    {"operators": 4},
+    {"overlaps": False},
+    {"findings": 1},
+    {"slowest_tenth": False},
+    {"parts": 4, "operators": 3},
+    *({"notices": count} for count in (6, 5, 4, 3, 2)),
+)
+
+
+def render(report: Report, width: int, *, full: bool = False) -> str:
+    room = _Room(width)
+    lines = _lines(report, room)
+    for cut in () if full else _CUTS:
+        # A command is never broken, so the terminal may wrap it.
+        if sum(ceil(len(line) / width) or 1 for line in lines) <= SCREEN_LINES:
+            break
+        room = replace(room, **cut)
+        lines = [*_lines(report, room), _where_the_rest_is(report, room)]
+    return "\n".join(lines)
+
+
+def _lines(report: Report, room: _Room) -> list[str]:
     sections = (_heading, _findings, _time, _steps, _requests, _operators, _notices)
-    blocks = ("\n".join(section(report, width)) for section in sections)
-    return "\n\n".join(block for block in blocks if block)
+    blocks = (list(section(report, room)) for section in sections)
+    return [line for block in blocks if block for line in ("", *block)][1:]
 
 
-def wrapped(text: str, width: int, indent: str = "", hanging: int = 2) -> list[str]:
-    return textwrap.wrap(
-        printable(text),
-        width,
-        initial_indent=indent,
-        subsequent_indent=indent + " " * hanging,
-        break_on_hyphens=False,
-    )
-
-
-def indented(
-    titles: Sequence[str], rows: Sequence[Sequence[str]], width: int, left: int = 1
-) -> list[str]:
-    return [f"  {line}" for line in aligned(titles, rows, width - 2, left) if line]
+def _where_the_rest_is(report: Report, room: _Room) -> str:
+    levels = Counter(notice["level"] for notice in report["notices"])
+    levels -= Counter(notice["level"] for notice in _chosen_notices(report, room))
+    hidden = " and ".join(counted(count, f"more {level}") for level, count in levels.items())
+    return f"(Cut to one screen. --full shows the rest{f', with {hidden}' if hidden else ''}.)"
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _heading(report: Report, width: int) -> list[str]:
-    return [*wrapped(heading(report), width), *_limits(report, width)]
 
 
 def heading(report: Report) -> str:
@@ -66,21 +97,8 @@ def heading(report: Report) -> str:
     return " + ".join(formats) + (f": {', '.join(facts)}" if facts else "")
 
 
-def _findings(report: Report, width: int) -> Iterator[str]:
-    found = report["findings"]
-    for number, finding in enumerate(found[:_FINDINGS_SHOWN], start=1):
-        saving = f"{duration(finding['saving_us'])}, {finding['saving_share']:.0%} of the time"
-        yield from wrapped(f"{number}. {finding['title']} (up to {saving}).", width)
-        yield from wrapped(f"{finding['detail']} {finding['action']}", width, "   ", hanging=0)
-        yield f"   $ {printable(finding['command'])}"
-    if more := found[_FINDINGS_SHOWN:]:
-        titles = (f"{finding['title']} ({finding['saving_share']:.0%})" for finding in more)
-        yield from wrapped(f"Also: {'; '.join(titles)}.", width)
-    if not found:
-        yield "No findings: nothing that is recorded here passes a rule's threshold."
-
-
-def _limits(report: Report, width: int) -> Iterator[str]:
+def _heading(report: Report, room: _Room) -> Iterator[str]:
+    yield from wrapped(heading(report), room.width)
     for row in report["phases"]:
         if row["limit_us"] is not None:
             verdict = (
@@ -91,7 +109,7 @@ def _limits(report: Report, width: int) -> Iterator[str]:
             yield from wrapped(
                 f"Mean {row['phase']} step: {duration(row['measured_us'])}, "
                 f"limit {duration(row['limit_us'])}{_on_chips(report)} ({verdict})",
-                width,
+                room.width,
             )
 
 
@@ -99,44 +117,57 @@ def _on_chips(report: Report) -> str:
     return printable(f" on {', '.join(report['capture']['limit_chips'])}")
 
 
-def _requests(report: Report, width: int) -> Iterator[str]:
-    if not (figures := report["requests"]):
-        return
-    yield serving.heading(figures)
-    yield from indented(*serving.percentiles(figures), width)
-    for sentence in (
-        *ledger.request_sentences(report["request_ledger"]),
-        *serving.sentences(figures),
-    ):
-        yield from wrapped(sentence, width, "  ")
+def _findings(report: Report, room: _Room) -> Iterator[str]:
+    found = report["findings"]
+    shown = found[: room.findings]
+    for number, finding in enumerate(shown, start=1):
+        saving = f"{duration(finding['saving_us'])}, {finding['saving_share']:.0%} of the time"
+        yield from wrapped(f"{number}. {finding['title']} (up to {saving}).", room.width)
+        yield from wrapped(f"{finding['detail']} {finding['action']}", room.width, "   ", hanging=0)
+        yield f"   $ {printable(finding['command'])}"
+    if more := found[len(shown) :]:
+        titles = (f"{finding['title']} ({finding['saving_share']:.0%})" for finding in more)
+        yield from wrapped(f"Also: {'; '.join(titles)}.", room.width)
+    if not found:
+        yield "No findings: nothing that is recorded here passes a rule's threshold."
 
 
-def _time(report: Report, width: int) -> Iterator[str]:
+def _time_shares(report: Report) -> dict[str, float]:
+    time = report["time"]
+    return {key: time[key] / time["span_us"] for key in _PARTS if time and time[key]}
+
+
+def _time(report: Report, room: _Room) -> Iterator[str]:
     """For a capture without steps."""
-    if report["phases"] or not (time := report["time"]) or not time["span_us"]:
+    if report["phases"] or not (shares := _time_shares(report)):
         return
-    several = len(report["ranks"]) > 1
+    time, several = report["time"], len(report["ranks"]) > 1
     yield f"Where the time went: {duration(time['span_us'])}" + ", mean of the ranks" * several
-    shares = {key: time[key] / time["span_us"] for key in _PARTS if time[key]}
     rows = [(_PARTS[key], duration(time[key]), percent(share)) for key, share in shares.items()]
-    for line, share in zip(indented(("", "", ""), rows, width), shares.values(), strict=True):
+    for line, share in zip(indented(("", "", ""), rows, room.width), shares.values(), strict=True):
         yield f"{line}  {'#' * round(share * _BAR_WIDTH)}".rstrip()
-    yield from _overlaps(report)
+    yield from _overlaps(report, room)
 
 
-def _steps(report: Report, width: int) -> Iterator[str]:
+def _steps(report: Report, room: _Room) -> Iterator[str]:
     if not report["phases"]:
         return
     yield "Where a mean step's time goes"
-    yield from indented(*ledger.step_table(report["phases"], report["ledger"]), width)
-    yield from _overlaps(report)
+    table = ledger.step_table(report["phases"], report["ledger"], room.parts)
+    yield from indented(*table, room.width)
+    if shares := _time_shares(report):
+        names = {key: key.removesuffix("_us").replace("_", " ") for key in shares}
+        parts = (f"{names[key]} {share:.0%}" for key, share in shares.items() if round(share, 2))
+        span = duration(report["time"]["span_us"])
+        yield from wrapped(f"Whole capture, {span}: {', '.join(parts)}", room.width, "  ")
+    yield from _overlaps(report, room)
 
 
-def _overlaps(report: Report) -> Iterator[str]:
-    if not (time := report["time"]):
+def _overlaps(report: Report, room: _Room) -> Iterator[str]:
+    if not (room.overlaps and (time := report["time"])):
         return
     if (hidden_us := time["communication_us"] - time["exposed_communication_us"]) > 0.01:
-        yield f"  Over the capture, compute hides another {duration(hidden_us)} of communication."
+        yield f"  Compute hides another {duration(hidden_us)} of communication."
     if time["kernel_sum_us"] > 1.01 * time["busy_us"]:
         yield (
             f"  Kernels overlap: their durations add up to {duration(time['kernel_sum_us'])} "
@@ -144,16 +175,21 @@ def _overlaps(report: Report) -> Iterator[str]:
         )
 
 
-def _known_columns(columns: Mapping[str, Sequence[str]], width: int) -> list[str]:
-    known = {title: cells for title, cells in columns.items() if set(cells) != {UNKNOWN}}
-    return indented(list(known), list(zip(*known.values(), strict=True)), width)
+def _requests(report: Report, room: _Room) -> Iterator[str]:
+    if not (figures := report["requests"]):
+        return
+    yield serving.heading(figures)
+    yield from indented(*serving.percentiles(figures), room.width)
+    slowest = ledger.request_sentences(report["request_ledger"]) if room.slowest_tenth else ()
+    for sentence in (*slowest, *serving.sentences(figures, batches=room.batches)):
+        yield from wrapped(sentence, room.width, "  ")
 
 
-def _operators(report: Report, width: int) -> Iterator[str]:
-    if not report["operators"]:
+def _operators(report: Report, room: _Room) -> Iterator[str]:
+    kept = sorted(report["operators"], key=lambda row: -row["total_us"])[: room.operators]
+    if not (shown := [row for row in report["operators"] if row in kept]):
         return
     summed = ", summed over the ranks" * (len(report["ranks"]) > 1)
-    shown = report["operators"]
     limited = any(row["headroom_us"] for row in shown)
     yield f"Top operators{f' by time to win{_on_chips(report)}' * limited}{summed}"
     columns = {
@@ -166,13 +202,19 @@ def _operators(report: Report, width: int) -> Iterator[str]:
         "efficiency": [percent(row["efficiency"]) for row in shown],
         "to win": [duration(row["headroom_us"]) for row in shown],
     }
-    yield from _known_columns(columns, width)
-    classes = (
-        f"{row['class']} {percent(row['share'])}" for row in report["classes"][:_CLASSES_SHOWN]
-    )
-    yield from wrapped(f"By class: {', '.join(classes)}", width, "  ")
+    yield from known_columns(columns, room.width)
+    classes = [f"{row['class']} {percent(row['share'])}" for row in report["classes"]]
+    yield from wrapped(f"By class: {', '.join(classes[:_CLASSES_SHOWN])}", room.width, "  ")
 
 
-def _notices(report: Report, width: int) -> Iterator[str]:
-    for notice in report["notices"]:
-        yield from wrapped(f"{notice['level']}: {notice['message']}", width)
+def _notices(report: Report, room: _Room) -> Iterator[str]:
+    for notice in _chosen_notices(report, room):
+        yield from wrapped(f"{notice['level']}: {notice['message']}", room.width)
+
+
+def _chosen_notices(report: Report, room: _Room) -> list[Mapping[str, Any]]:
+    """Where some must go, those that repeat a kind go first, and then the notes."""
+    notices = report["notices"]
+    codes = [notice["code"] for notice in notices]
+    ranked = sorted(range(len(codes)), key=lambda at: codes.index(codes[at]) < at)
+    return [notices[at] for at in sorted(ranked[: room.notices])]

@@ -40,7 +40,7 @@ def percentiles(serving: Figures) -> tuple[list[str], list[list[str]]]:
     return ["", *map(_METRICS.__getitem__, known)], rows if known else []
 
 
-def sentences(serving: Figures) -> Iterator[str]:
+def sentences(serving: Figures, *, batches: bool = True) -> Iterator[str]:
     if rates := [f"{_number(serving[key])} {unit}" for key, unit in _RATES.items() if serving[key]]:
         yield f"Throughput: {', '.join(rates)} over {_number(serving['duration_s'])} s"
     if goodput := serving["goodput"]:
@@ -48,15 +48,15 @@ def sentences(serving: Figures) -> Iterator[str]:
             f"Goodput: {_number(goodput['requests_per_s'])} requests/s; {goodput['good']:,} of "
             f"{goodput['judged']:,} ({percent(goodput['share'])}) meet {goodput['slo']}"
         )
-    if batches := serving["batch_sizes"]:
-        sizes = (f"{row['phase']} {row['mean']:,.1f} (max {row['max']:,})" for row in batches)
-        yield f"Mean batch size: {', '.join(sizes)}"
     if cache := serving["kv_cache"]:
         yield (
             f"KV cache: {percent(cache['mean_share'])} used on average, "
             f"{percent(cache['peak_share'])} at the peak, of {cache['blocks']:,} blocks"
             + (f"; preemptions: {cache['preemptions']:,}" if cache["preemptions"] else "")
         )
+    if batches and (phases := serving["batch_sizes"]):
+        sizes = (f"{row['phase']} {row['mean']:,.1f} (max {row['max']:,})" for row in phases)
+        yield f"Mean batch size: {', '.join(sizes)}"
 
 
 def _number(value: float | None) -> str:
