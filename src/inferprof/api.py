@@ -214,7 +214,7 @@ class Profile:
         with (
             replacing(Path(path)) as partial,
             gzip.open(partial, "wt", compresslevel=1, encoding="utf-8")
-            if Path(path).suffix == ".gz"
+            if Path(path).suffix.lower() == ".gz"
             else partial.open("w", encoding="utf-8") as file,
         ):
             file.writelines(trace_lines(self._capture))

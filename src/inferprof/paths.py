@@ -1,7 +1,7 @@
 """Where inferprof keeps what it can build again, and how it writes the user's files."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -22,14 +22,28 @@ def cache_folder() -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name that becomes `path` if the block ends well."""
-    if path.resolve() in inputs.get(()):
+    """A temporary name that becomes `path` if the block ends well. Errors name `path`."""
+    target = path.resolve()
+    if target in inputs.get(()):
         raise InputError(f"{path} is one of the inputs. Name another output file.")
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    if path.exists() and not path.is_file():  # a pipe, or /dev/null, must stay what it is
+        yield path
+        return
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
         yield partial
-        partial.replace(path)
+        partial.replace(target)
+    except OSError as error:
+        if error.strerror and error.filename in (None, str(partial)):
+            error.filename = str(path)
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        if partial.exists():
+            partial.unlink()
+
+
+def protect(paths: Iterable[Path]) -> None:
+    """Add to the running command's `inputs`."""
+    inputs.set(inputs.get(frozenset()) | {path.resolve() for path in paths})

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 
 import openpyxl
 import pytest
@@ -63,3 +64,28 @@ def test_an_input_is_never_replaced_by_the_output(cli, trace, command):
     run = cli(command, trace.parent, "--output", trace)
     assert (run.status, trace.read_bytes()) == (2, before)
     assert "one of the inputs" in run.err
+
+
+def test_planning_never_replaces_its_cases(cli, tmp_path):
+    (cases := tmp_path / "cases.csv").write_text(text := "batch,m,n,k,dtype\n1,16,16,16,bf16\n")
+    run = cli("plan", "--cases", cases, "--output", cases)
+    assert (run.status, cases.read_text()) == (2, text)
+
+
+@pytest.mark.parametrize("suffix", files.SUFFIXES)
+def test_an_error_names_the_file_that_was_asked_for(cli, trace, tmp_path, suffix):
+    (folder := tmp_path / f"out{suffix}").mkdir()
+    run = cli("ops", trace, "--output", folder)
+    assert (run.status, f"error: {folder}: " in run.err) == (2, True)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="this system has no named pipes")
+def test_a_pipe_or_a_link_is_written_through(tmp_path):
+    table, link, pipe = Table.from_dicts([{"n": 1}]), tmp_path / "link.csv", tmp_path / "pipe.csv"
+    link.symlink_to(tmp_path / "real.csv")
+    files.save(table, link)
+    assert (link.is_symlink(), link.read_text()) == (True, "n\n1\n")
+    os.mkfifo(pipe)
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        files.save(table, pipe)
+        assert (pipe.is_fifo(), reader.read()) == (True, "n\n1\n")

@@ -8,6 +8,7 @@ import typer
 from inferprof.cli.emit import emit
 from inferprof.cli.options import Format, FormatOption, Output, Top
 from inferprof.errors import InputError
+from inferprof.paths import protect
 from inferprof.table import Table
 
 _OPTIONS_OF_CASES = ("cases", "chip", "policy", "format", "output", "top")
@@ -59,6 +60,7 @@ def plan(
 
     if cases is not None:
         _refuse_options_of_one_plan(context)
+        protect([cases])
         emit(plan_cases(cases, load_chip(chip), policy), format, output, top)
         return
     if m is None or n is None or k is None:

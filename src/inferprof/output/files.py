@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from inferprof.errors import InputError
@@ -69,15 +70,20 @@ def _write_lines(lines: Iterable[str], path: Path, cutter: _Cutter) -> None:
 
 
 def _write_sheet(table: Table, path: Path) -> None:
-    import xlsxwriter
+    from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
 
-    options = {"constant_memory": True, "use_zip64": True}
-    with path.open("wb") as file, xlsxwriter.Workbook(file, options) as book:
+    # The rows wait in temporary files, which the library leaves behind when it fails.
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        book = Workbook(path, {"constant_memory": True, "use_zip64": True, "tmpdir": scratch})
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
-        _write_sheet_row(sheet, 0, table.columns)
-        for number, row in enumerate(table.rows(), start=1):
+        for number, row in enumerate(chain([table.columns], table.rows())):
             _write_sheet_row(sheet, number, row)
+        try:
+            book.close()
+        except FileCreateError as error:
+            raise error.args[0] from None
 
 
 def _write_sheet_row(sheet: Any, number: int, row: Iterable[Any]) -> None:
