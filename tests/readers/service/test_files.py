@@ -1,6 +1,7 @@
 """The forms in which msServiceProfiler stores a run, whole and damaged."""
 
 import json
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -191,3 +192,13 @@ def test_cell_that_is_no_number_is_named(tmp_path, cli):
     (tmp_path / "request.csv").write_text(TODAY.format(1.5, "soon"))
     run = cli("requests", tmp_path)
     assert (run.status, "line 2: 'soon' is not a number" in run.err) == (2, True)
+
+
+def test_start_times_that_a_spreadsheet_rounded_are_unknown_and_latencies_stay(tmp_path):
+    text = re.sub(r"17672256000\d+\.0", "1.76723E+12", TODAY.format(1.5, 40.0))
+    (tmp_path / "request.csv").write_text(text)
+    profile = inferprof.open(tmp_path)
+    assert figures(profile) == [("A", 128, 5, 1.5, 40, 15, 100), ("B", *[None] * 5, 90)]
+    assert [row["start_ms"] for row in profile.requests()] == [None, None]
+    assert profile.report()["requests"]["requests_per_s"] is None
+    assert notices(profile)["starts_rounded"]["count"] == 2

@@ -42,6 +42,9 @@ _EVENT_TYPES = {
     **dict.fromkeys(("thread", "name", "args"), "VARCHAR"),
 }
 _SMALLEST_EPOCH = 10**9
+# As a spreadsheet saves a long number. Up to ten digits do not even tell the second.
+_ROUNDED_EPOCH = re.compile(r"\d([.,]\d{0,9})?e\+?(09|1\d)", re.IGNORECASE)
+_ROUNDED = "Start times are rounded, as a spreadsheet does on saving."
 
 
 class _Row:
@@ -74,10 +77,14 @@ class _Row:
                 return round(number * scale)
         return None
 
+    @property
+    def start_is_rounded(self) -> bool:
+        return any(_ROUNDED_EPOCH.fullmatch(self.text(key) or "") for key in _START_UNITS_NS)
+
     def start_ns(self) -> int | None:
         """The date-time's zone is unknown, but it has microseconds that the number may lack."""
         key = next((key for key in _START_UNITS_NS if self.text(key)), None)
-        if key is None or (time := self.number(key)) is None:
+        if key is None or self.start_is_rounded or (time := self.number(key)) is None:
             return None
         if time < _SMALLEST_EPOCH:
             return round(time * _START_UNITS_NS[key])
@@ -128,8 +135,16 @@ def _write(tables: _Tables, source: Source, part: Part, form: str) -> None:
     part.load("listed", _REQUEST_TYPES, requests)
     processes: dict[str, int] = {}
     events = list(_events([*tables["batch"], *tables["forward"]], processes))
+    rounded = sum(row.start_is_rounded for rows in tables.values() for row in rows)
     if not requests and not events:
-        raise InputError(f"{source.path} has no row with a request or a timed batch.")
+        cause = f" {_ROUNDED} Use the original file." if rounded else ""
+        raise InputError(f"{source.path} has no row with a request or a timed batch.{cause}")
+    if rounded:
+        message = (
+            f"{_ROUNDED} Latencies are right, but such requests have no arrival and such batches "
+            "are left out. Use the original files for steps and throughput."
+        )
+        part.warn("starts_rounded", message, rounded)
     part.format = form
     query = "SELECT *, arrival_ns + e2e_ns AS end_ns, arrival_ns + ttft_ns AS first_token_ns"
     if not events:
