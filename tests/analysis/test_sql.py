@@ -15,8 +15,8 @@ def trace(tmp_path):
 
 
 def test_numbers_stay_numbers_and_repeated_names_stay_apart(cli, trace):
-    query = "SELECT sum(duration_ns) AS t, 1.5 AS t FROM kernels"
-    assert cli("sql", trace, query, "--format", "json").json == [{"t": 5000, "t_1": 1.5}]
+    query = "SELECT sum(duration_ns) AS t, 1.5 AS t, 3 AS t_1 FROM kernels"
+    assert cli("sql", trace, query, "--format", "json").json == [{"t": 5000, "t_2": 1.5, "t_1": 3}]
 
 
 def test_a_data_frame_keeps_nanoseconds_beside_nulls(trace):

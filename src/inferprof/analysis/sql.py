@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
+from itertools import count
 
 import duckdb
 
@@ -31,10 +32,12 @@ def sql(capture: Capture, query: str) -> Table:
 
 def _distinct(columns: tuple[str, ...]) -> list[str]:
     """Rows become objects, in which a repeated name would lose a value."""
-    return [
-        f"{name}_{earlier}" if (earlier := columns[:at].count(name)) else name
-        for at, name in enumerate(columns)
-    ]
+    names: list[str] = []
+    for name in columns:
+        spare = (f"{name}_{number}" for number in count(1))
+        taken = {*names, *columns}
+        names.append(next(each for each in spare if each not in taken) if name in names else name)
+    return names
 
 
 @contextmanager
