@@ -12,7 +12,7 @@ from inferprof.limits.calibration.measurements import Measurement
 from inferprof.limits.calibration.objective import Fit, Objective, Range, Rows
 from inferprof.limits.chips import Chip
 from inferprof.limits.chips.chip import Tuning
-from inferprof.limits.matmul.plan import Floats, Work
+from inferprof.limits.matmul.plan import Floats, PipelineWork
 from inferprof.limits.matmul.prediction import choices
 
 _LEAST_CONSTANTS = 3
@@ -87,7 +87,7 @@ class Fitter:
                 best = min(best, descend(start, _STEPS_AFTER_JUMP), key=lambda fit: fit.cost)
         return descend(best.tuning, _MOST_STEPS).tuning, free
 
-    def _plan_all(self, smallest_tile: int) -> tuple[Work[Floats], NDArray[np.intp]]:
+    def _plan_all(self, smallest_tile: int) -> tuple[PipelineWork[Floats], NDArray[np.intp]]:
         """The work of every plan, and for each matmul, the positions of its plans."""
         tuning = replace(self._prior, smallest_tile=smallest_tile)
         offered = choices(self._problems, replace(self._chip, tuning={"default": tuning}), "tree")

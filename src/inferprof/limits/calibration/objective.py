@@ -10,7 +10,7 @@ from scipy.optimize import least_squares
 
 from inferprof.limits.chips import Chip
 from inferprof.limits.chips.chip import Tuning
-from inferprof.limits.matmul.plan import Floats, Work
+from inferprof.limits.matmul.plan import Floats, PipelineWork
 from inferprof.limits.matmul.timing import time_pipeline, work_of
 
 _OUTLIER_ERROR = 0.1  # larger errors count in proportion, not squared
@@ -30,7 +30,7 @@ class Range(NamedTuple):
 class Rows(NamedTuple):
     """Measured matmuls, with the plans that each could run by."""
 
-    work: Work[Floats]
+    work: PipelineWork[Floats]
     positions: NDArray[np.intp]
     """A row per matmul, of positions in `work`."""
     limits_us: Floats
@@ -76,7 +76,7 @@ class Objective:
     def _tuning(self, values: list[float]) -> Tuning:
         return replace(self._start, **dict(zip(self._names, values, strict=True)))
 
-    def _totals_us(self, point: Floats, work: Work[Floats]) -> Floats:
+    def _totals_us(self, point: Floats, work: PipelineWork[Floats]) -> Floats:
         tuning = self._tuning((np.exp(point) - self._scale).tolist())
         return time_pipeline(work, self._chip, tuning).total_us
 

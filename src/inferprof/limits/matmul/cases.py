@@ -90,6 +90,8 @@ def _column_names(header: Header) -> tuple[str, ...]:
 
 def parse_matmul(cells: Mapping[str, str], chip: Chip) -> Matmul:
     """From texts by field name. Complaints name the field."""
+    if not cells["dtype"]:
+        raise InputError("dtype: the value is missing.")
     dtype = parse_dtype(cells["dtype"])
     if _flag(cells, "hf32") and dtype == "fp32":
         dtype = "tf32"

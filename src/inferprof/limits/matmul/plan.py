@@ -42,7 +42,7 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
         return f"{self.variant}{tile} on {self.used_cores} cores"
 
 
-class Work(Struct, Generic[Amount], frozen=True, kw_only=True, gc=False):
+class PipelineWork(Struct, Generic[Amount], frozen=True, kw_only=True, gc=False):
     """What the timing model needs of a plan, or as arrays, of many plans."""
 
     input_bytes: Amount  # each element once
@@ -63,4 +63,4 @@ class Work(Struct, Generic[Amount], frozen=True, kw_only=True, gc=False):
 
 class Option(NamedTuple):
     plan: Plan
-    work: Work[float]
+    work: PipelineWork[float]

@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 
 from inferprof.limits.chips import Chip
 from inferprof.limits.chips.chip import Tuning
-from inferprof.limits.matmul.plan import Amount, Floats, Work
+from inferprof.limits.matmul.plan import Amount, Floats, PipelineWork
 
 
 class Timing(Struct, Generic[Amount], frozen=True, gc=False):
@@ -22,11 +22,11 @@ class Timing(Struct, Generic[Amount], frozen=True, gc=False):
     total_us: Amount
 
 
-def work_of(columns: Iterable[Floats]) -> Work[Floats]:
-    return Work(**dict(zip(Work.__struct_fields__, columns, strict=True)))
+def work_of(columns: Iterable[Floats]) -> PipelineWork[Floats]:
+    return PipelineWork(**dict(zip(PipelineWork.__struct_fields__, columns, strict=True)))
 
 
-def stack(works: Sequence[Work[float]]) -> Work[Floats]:
+def stack(works: Sequence[PipelineWork[float]]) -> PipelineWork[Floats]:
     return work_of(np.array([astuple(work) for work in works], dtype=float).T.copy())
 
 
@@ -35,7 +35,7 @@ def pick(timing: Timing[Floats], positions: Sequence[int]) -> list[Timing[float]
     return [Timing(*row) for row in zip(*columns, strict=True)]
 
 
-def time_pipeline(work: Work[Floats], chip: Chip, tuning: Tuning) -> Timing[Floats]:
+def time_pipeline(work: PipelineWork[Floats], chip: Chip, tuning: Tuning) -> Timing[Floats]:
     # Rates are in bytes per microsecond.
     cache_rate, core_rate = tuning.cache_tb_per_s * 1e6, tuning.core_gb_per_s * 1e3
     write_rate = chip.ascend.fixpipe_rate * chip.ascend.clock_mhz if chip.ascend else core_rate
@@ -57,7 +57,7 @@ def time_pipeline(work: Work[Floats], chip: Chip, tuning: Tuning) -> Timing[Floa
     return Timing(load_us, compute_us, write_us, command_us, reduce_us, launch_us, total_us)
 
 
-def _shared_load_us(work: Work[Floats], chip: Chip, tuning: Tuning) -> Floats:
+def _shared_load_us(work: PipelineWork[Floats], chip: Chip, tuning: Tuning) -> Floats:
     """First reads come from memory and re-reads from the cache, as far as the data fits there."""
     operand_bytes = work.input_bytes + work.output_bytes
     evicted = _evicted_share(operand_bytes, chip.cache_bytes)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from inferprof.limits.chips import Chip
-from inferprof.limits.matmul.plan import Floats, Plan, Work
+from inferprof.limits.matmul.plan import Floats, PipelineWork, Plan
 from inferprof.limits.matmul.problem import Matmul
 from inferprof.limits.matmul.rounding import cdiv
 
@@ -45,7 +45,7 @@ class Waves:
             return np.broadcast_to(values, tiles.shape).ravel()
 
         self.starts = np.arange(len(problems)) * len(self._tiles)
-        self.work = Work(
+        self.work = PipelineWork(
             input_bytes=flat(inputs),
             weight_bytes=flat(weights),
             output_bytes=flat(batch * m * n * out_bytes),

@@ -9,7 +9,7 @@ from msgspec import Struct
 from inferprof.limits.chips import Chip
 from inferprof.limits.chips.chip import KIB
 from inferprof.limits.dtypes import BITS
-from inferprof.limits.matmul.plan import Option, Work
+from inferprof.limits.matmul.plan import Option, PipelineWork
 from inferprof.limits.matmul.problem import Matmul
 from inferprof.limits.matmul.rounding import cdiv, round_up
 
@@ -87,12 +87,12 @@ class Job:
         core_written_bytes: float = 0,
         loaded_bytes: float = 0,
         partial_bytes: float = 0,
-    ) -> Work[float]:
+    ) -> PipelineWork[float]:
         """`loaded_bytes` may be left out where nothing is read twice.
 
         `tile_outputs` are those of the busiest core's tiles. A round is as many as L0C holds.
         """
-        return Work(
+        return PipelineWork(
             input_bytes=self.problem.input_bytes,
             weight_bytes=self.problem.weight_bytes,
             output_bytes=self.problem.output_bytes,
