@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def calibrate(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="PATH...", help="A CSV file of timed matmuls, or a capture."),
+        typer.Argument(metavar="PATH", help="A CSV file of timed matmuls, or a capture."),
     ],
     chip: Annotated[str | None, typer.Option(help="A chip's name or a TOML file.")] = None,
     output: Annotated[

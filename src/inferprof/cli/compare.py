@@ -17,7 +17,9 @@ _WIDEST = 120
 
 
 def compare(
-    baseline: Annotated[Path, typer.Argument(help="The file or folder of the run before.")],
+    baseline: Annotated[
+        Path, typer.Argument(metavar="BASELINE", help="The file or folder of the run before.")
+    ],
     paths: Paths,
     fail_over: Annotated[
         str | None,

@@ -24,7 +24,7 @@ def _checked(output: Path | None) -> Path | None:
 
 Paths = Annotated[
     list[Path],
-    typer.Argument(metavar="PATH...", help="Files or folders that together form one capture."),
+    typer.Argument(metavar="PATH", help="Files or folders that together form one capture."),
 ]
 FormatOption = Annotated[
     Format, typer.Option("--format", case_sensitive=False, help="How to print the rows.")

@@ -33,7 +33,7 @@ _Request = Annotated[str | None, typer.Option(metavar="ID", help="Only this requ
 def split(
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="PATH...", help="Files or folders that together form one capture."),
+        typer.Argument(metavar="PATH", help="Files or folders that together form one capture."),
     ] = None,
     input_path: Annotated[
         Path | None, typer.Option(help="In place of PATH; --output-path is then ./output.")
