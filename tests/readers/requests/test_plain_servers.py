@@ -139,3 +139,15 @@ def test_a_bad_span_is_lost_alone(tmp_path, value):
     profile = inferprof.open(tmp_path)
     assert figures(profile) == [(50, 300, 20, 1100, "complete")]
     assert [row["count"] for row in profile.notices() if row["code"] == "events_lost"] == [1]
+
+
+def test_documents_that_jq_indented_are_all_read(tmp_path):
+    texts = (document(vllm_span(name), indent=2) for name in "ab")
+    (tmp_path / "traces.json").write_text("\n".join(texts), newline="\r\n")
+    assert figures(inferprof.open(tmp_path)) == [(50, 300, 20, 1100, "complete")] * 2
+
+
+def test_a_benchmark_result_that_is_cut_short_is_called_so(tmp_path, cli):
+    (tmp_path / "result.json").write_text(json.dumps(RESULT)[:-20])
+    run = cli("requests", tmp_path)
+    assert (run.status, "cut short (from line 1" in run.err) == (2, True)

@@ -25,10 +25,13 @@ class _Run(msgspec.Struct):
 
 
 def read(source: Source, part: Part) -> None:
-    runs = [run for run in Documents(source.files[0], part).read(_Run) if run.ttfts]
+    documents = Documents(source.files[0], part)
+    runs = [run for run in documents.read(_Run) if run.ttfts]
+    if not runs and documents.first_loss:
+        raise InputError(f"{source.path} is damaged or cut short ({documents.first_loss}).")
     if not runs:
         raise InputError(
-            f"{source.path} has no readable per-request results. Run the benchmark with "
+            f"{source.path} has no per-request results. Run the benchmark with "
             "--save-detailed (vLLM) or --output-details (SGLang)."
         )
     part.format = "serving benchmark result"

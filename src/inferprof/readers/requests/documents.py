@@ -1,6 +1,7 @@
-"""JSON documents, one to a line or one to a file."""
+"""JSON documents: one to a line, or indented and one after another."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, TypeVar
 
@@ -14,6 +15,9 @@ Seconds = Annotated[float, msgspec.Meta(ge=0, le=4e9)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 T = TypeVar("T")
 
+_INDENTED = re.compile(rb"\s*[\[{]+\s*?\n")
+_BETWEEN_INDENTED = re.compile(rb"(?<=\n\})(?=\s+\{)")
+
 
 class Documents:
     """A file's records. Those that cannot be read are counted, and the rest still are read."""
@@ -21,18 +25,20 @@ class Documents:
     def __init__(self, file: File, part: Part) -> None:
         self._file = file
         self._part = part
-        self._line = 0
-        self._lost: list[str] = []
+        self._line = 1
+        self._lost = 0
+        self.first_loss = ""
+        """Where a record first could not be read, and why."""
 
     def read(self, kind: type[T]) -> Iterator[T]:
         for text in self._texts():
-            self._line += 1
             if text.strip():
                 yield from self.convert(self._parse(text), kind)
+            self._line += text.count(b"\n")
         self._part.advance(self._file.size)
-        if lost := self._lost:
-            message = f"Unreadable records left out of {self._file.name}: {len(lost):,}"
-            self._part.warn("events_lost", f"{message} (first, {lost[0]}).", len(lost))
+        if self._lost:
+            message = f"Unreadable records left out of {self._file.name}: {self._lost:,}"
+            self._part.warn("events_lost", f"{message} (first, {self.first_loss}).", self._lost)
 
     def convert(self, records: Iterable[Any], kind: type[T]) -> Iterator[T]:
         """Also for the records within the document that is being read."""
@@ -52,9 +58,11 @@ class Documents:
         return found if isinstance(found, list) else [found]
 
     def _lose(self, error: Exception) -> None:
-        self._lost.append(f"line {self._line}: {getattr(error, 'msg', error)}")
+        self._lost += 1
+        if not self.first_loss:
+            self.first_loss = f"from line {self._line}: {getattr(error, 'msg', error)}"
 
     def _texts(self) -> Iterator[bytes]:
-        indented = self._file.head.lstrip().partition(b"\n")[0].strip() in (b"{", b"[")
         with self._file.plain_path(self._part.scratch).open("rb") as lines:
-            yield from [lines.read()] if indented else lines
+            indented = _INDENTED.match(self._file.head)
+            yield from _BETWEEN_INDENTED.split(lines.read()) if indented else lines
