@@ -94,7 +94,7 @@ def test_torch_trace_with_stage_ranges_takes_the_slowest_rank(cli, tmp_path):
                 (f"ProfilerStep#{step}", -100, 1900),
                 ("scheduler.run_batch", -50, 1000 + 200 * rank),
                 ("step[DECODE bs=4]", 0, 900),
-                ("forward", 100, 700),
+                ("forward[layers=2]", 100, 700),
                 ("scheduler.process_batch_result", 1300, 100),
             )
         ]
@@ -104,7 +104,7 @@ def test_torch_trace_with_stage_ranges_takes_the_slowest_rank(cli, tmp_path):
         (row["name"], row["mean_ms"], row["count"]) for row in rows if row["kind"] != "gap"
     ] == [
         ("scheduler.run_batch", 1.2, 2),
-        ("forward", 0.7, 2),
+        ("forward[layers=2]", 0.7, 2),
         ("scheduler.process_batch_result", 0.1, 2),
         ("AllTime", 2, 2),
     ]

@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferprof.analysis.iterations import HOST_STEPS, idle_ns
+from inferprof.capture.database import literal
 from inferprof.capture.intervals import Integers, parents
+from inferprof.capture.step_marks import STEP_RANGE
 from inferprof.capture.store import Capture
 
 NONE = -1
@@ -22,7 +24,7 @@ _ITERATIONS = f"""
         SELECT rank, step FROM ({HOST_STEPS}) WHERE rank = leader AND end_ns NOT NULL)"""
 # In a framework's trace, the ranges on the thread that marks the steps are their stages. One that
 # holds a step's start belongs to that step, unless it is another mark or holds several.
-_RANGES_AS_STAGES = r"""
+_RANGES_AS_STAGES = f"""
     WITH ranges AS (
         FROM spans WHERE category = 'range' AND step IS NULL
             AND rank IN (SELECT rank FROM steps EXCEPT SELECT rank FROM spans WHERE step NOT NULL)),
@@ -30,7 +32,7 @@ _RANGES_AS_STAGES = r"""
         SELECT DISTINCT rank, thread FROM ranges JOIN iterations USING (rank, name, start_ns)),
     unmarked AS (
         SELECT *, start_ns + greatest(duration_ns - 1, 0) AS last_ns FROM ranges
-        WHERE NOT regexp_matches(name, '^(ProfilerStep#|execute_.*\d|\w+\[.*=\d)')
+        WHERE NOT regexp_matches(name, {literal(STEP_RANGE)})
             AND ((rank, thread) IN (FROM marking) OR rank NOT IN (SELECT rank FROM marking))),
     earlier AS (SELECT rank, step + 1 AS step, start_ns AS earlier_ns FROM iterations)
     SELECT iteration, unmarked.rank, unmarked.name, process, thread, unmarked.start_ns, duration_ns,

@@ -3,11 +3,11 @@
 import re
 
 from inferprof.capture.database import literal
+from inferprof.capture.step_marks import STEP_RANGE
 from inferprof.errors import InputError
 from inferprof.readers.ascend import settings, tasks
 from inferprof.readers.ascend.header import counter_name
 from inferprof.readers.base import Part, Source
-from inferprof.readers.kernels.marks import STEP_RANGE
 from inferprof.readers.sqlite import Database, open_database
 
 # Our column, then the export's, which holds a string's id.

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from inferprof.capture.database import literal
+from inferprof.capture.step_marks import STEP_RANGE
 from inferprof.errors import InputError
 from inferprof.readers.ascend import settings, tasks
 from inferprof.readers.base import Part, Source
 from inferprof.readers.chrome.scan import Trace, scan
 from inferprof.readers.files import File
-from inferprof.readers.kernels.marks import STEP_RANGE
 
 _DEVICE_TRACK = "Ascend Hardware"
 _COLLECTIVE_TRACKS = "('HCCL', 'Communication')"

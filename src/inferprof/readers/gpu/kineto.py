@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from inferprof.capture.database import literal
+from inferprof.capture.step_marks import STEP_RANGE
 from inferprof.readers.base import Part, Source
 from inferprof.readers.chrome import records_graph_capture
 from inferprof.readers.chrome.scan import Trace, scan
 from inferprof.readers.files import File
 from inferprof.readers.gpu import cpu, linking
-from inferprof.readers.kernels.marks import STEP_RANGE
 
 # Each with its spelling of 2021.
 _KERNELS = "('kernel', 'Kernel')"

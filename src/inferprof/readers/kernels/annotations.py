@@ -4,9 +4,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 
-ENGINE_STEP = r"(?i)^(execute_(\d+_)?context_\d|execute_new_\d|step\[|(prefill|decode|mixed)\[bs=)"
-"""Finds, in SQL, the names that `parse` may read."""
-
 _COUNT = r"(\d{1,15})(?!\d)"
 _VLLM = re.compile(rf"execute_(?:\d+_)?context_{_COUNT}\((.*?)\)_generation_{_COUNT}\((.*?)\)")
 _VLLM_OLD = re.compile(rf"execute_new_{_COUNT}_cached_{_COUNT}")

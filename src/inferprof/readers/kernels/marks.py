@@ -6,11 +6,10 @@ from itertools import groupby
 from typing import Any
 
 from inferprof.capture.database import literal
+from inferprof.capture.step_marks import PROFILER_STEP, STEP_RANGE
 from inferprof.readers.base import Part
-from inferprof.readers.kernels.annotations import ENGINE_STEP, Batch, parse
+from inferprof.readers.kernels.annotations import Batch, parse
 
-_PROFILER_STEP = r"^ProfilerStep#(\d{1,15})$"
-STEP_RANGE = f"{_PROFILER_STEP}|{ENGINE_STEP}"
 _WORKER_FRAME = r"/(gpu_worker|worker|worker_v1)\.py\(\d+\): execute_model$"
 # Some builds of SGLang write vLLM's marks beside their own.
 _FRAMEWORK_SIGNS = {"SGLang": "step[", "vLLM": "execute_"}
@@ -53,7 +52,7 @@ def find_marks(part: Part) -> int:
                 WHEN 'range' THEN regexp_matches(name, {literal(STEP_RANGE)})
             END)
         SELECT rank, name, start_ns, start_ns + duration_ns,
-            TRY_CAST(regexp_extract(name, {literal(_PROFILER_STEP)}, 1) AS BIGINT)
+            TRY_CAST(regexp_extract(name, {literal(PROFILER_STEP)}, 1) AS BIGINT)
         FROM named
         QUALIFY preference = min(preference) OVER (PARTITION BY rank)
         ORDER BY rank, start_ns, duration_ns DESC"""
