@@ -46,18 +46,18 @@ class Resources:
     def pool_size(self) -> int:
         """How many sources can be read at once beside this process."""
         each_mb = _INTERPRETER_MB + _DATABASE_MB[1]
-        return min(_cores(), (self._limit_mb - _INTERPRETER_MB) // each_mb)
+        return min(usable_cores(), (self._limit_mb - _INTERPRETER_MB) // each_mb)
 
     def alone(self) -> Allowance:
         """For this process reading one source at a time."""
         database_mb = min(self._limit_mb - _INTERPRETER_MB, _DATABASE_MB[1])
         parsers = (self._limit_mb - _INTERPRETER_MB - database_mb) // _PARSER_MB
-        return Allowance(database_mb, _cores(), min(_cores() - 1, parsers))
+        return Allowance(database_mb, usable_cores(), min(usable_cores() - 1, parsers))
 
     def shared(self, among: int) -> Allowance:
-        return Allowance(self.alone().database_mb, max(_cores() // among, 1))
+        return Allowance(self.alone().database_mb, max(usable_cores() // among, 1))
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     usable = getattr(os, "sched_getaffinity", None)
     return len(usable(0)) if usable else os.cpu_count() or 1

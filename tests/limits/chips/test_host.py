@@ -16,3 +16,11 @@ def test_the_cpu_is_measured_once_unless_asked_again(monkeypatch, tmp_path):
     monkeypatch.setattr(probes, "read_bytes_per_s", lambda threads, cache_bytes: 4e10)
     peaks = [host_chip(measure_again=again).peak_flops("fp32") for again in (False, False, True)]
     assert peaks == [1e11, 1e11, 2e11]
+
+
+def test_a_size_that_the_system_does_not_tell_is_called_an_estimate(monkeypatch, tmp_path):
+    monkeypatch.setenv("INFERPROF_CACHE", str(tmp_path))
+    monkeypatch.setattr(probes, "fma_flops", lambda threads: 1e11)
+    monkeypatch.setattr(probes, "read_bytes_per_s", lambda threads, cache_bytes: 4e10)
+    monkeypatch.delattr("os.sysconf")
+    assert "memory_gib" in host_chip().estimates

@@ -8,9 +8,10 @@ from filelock import FileLock
 
 from inferprof.limits.chips.chip import ESTIMATE, GIB, MIB, Chip
 from inferprof.limits.chips.files import HOST, chip_to_toml, name_key, read_chip
-from inferprof.paths import cache_folder
+from inferprof.paths import cache_folder, replacing
+from inferprof.resources import usable_cores
 
-_CACHE_MIB_IF_UNKNOWN = 32
+_USUAL_SIZES = {"cache_mib": 32.0, "memory_gib": 16.0}
 # The most that an instruction set can do per fp32 multiply-add, by dtype and LLVM's feature name.
 _SPEEDUPS = {
     "fp16": {"avx512fp16": 2, "fullfp16": 2, "amx-fp16": 16},
@@ -26,9 +27,8 @@ def host_chip(*, measure_again: bool = False) -> Chip:
     # Two measurements at once would each see half the machine.
     with FileLock(path.with_suffix(".lock")):
         if measure_again or not path.exists():
-            partial = path.with_suffix(".partial")
-            partial.write_text(chip_to_toml(_measure(_cpu_model(), _usable_threads())), "utf-8")
-            partial.replace(path)
+            with replacing(path) as partial:
+                partial.write_text(chip_to_toml(_measure(_cpu_model(), usable_cores())), "utf-8")
         return read_chip(path)
 
 
@@ -37,15 +37,16 @@ def host_is_measured() -> bool:
 
 
 def _cache_file() -> Path:
-    return cache_folder() / "chips" / f"{name_key(_cpu_model())[:100]}-{_usable_threads()}.toml"
+    return cache_folder() / "chips" / f"{name_key(_cpu_model())[:100]}-{usable_cores()}.toml"
 
 
 def _measure(model: str, threads: int) -> Chip:
     from inferprof.limits.chips import probes
 
-    cache_mib = _cache_mib()
+    told = {"cache_mib": _cache_mib(), "memory_gib": _memory_gib()}
+    sizes = {name: size or _USUAL_SIZES[name] for name, size in told.items()}
     fp32_tflops = probes.fma_flops(threads) / 1e12
-    read_rate = probes.read_bytes_per_s(threads, cache_mib * MIB)
+    read_rate = probes.read_bytes_per_s(threads, sizes["cache_mib"] * MIB)
     features = probes.cpu_features()
     speedups = {"fp64": 0.5, "fp32": 1} | {
         dtype: max((factor for name, factor in factors.items() if name in features), default=1)
@@ -58,20 +59,17 @@ def _measure(model: str, threads: int) -> Chip:
         kind="cpu",
         cores=threads,
         peak_tflops={dtype: round(factor * fp32_tflops, 5) for dtype, factor in speedups.items()},
-        memory_gib=round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / GIB, 1),
+        memory_gib=sizes["memory_gib"],
         memory_tb_per_s=round(read_rate / 1e12, 5),
-        cache_mib=cache_mib,
+        cache_mib=sizes["cache_mib"],
         sources={
             "peak_tflops": "measured: multiply-adds in registers, on every thread",
             "memory_tb_per_s": "measured: a streaming read, on every thread",
-            **dict.fromkeys(("cores", "memory_gib", "cache_mib"), "the operating system"),
+            **dict.fromkeys(("cores", *told), "the operating system"),
+            **{name: f"{ESTIMATE}: a usual size" for name, size in told.items() if not size},
             **{f"peak_tflops.{dtype}": scaled for dtype in speedups if speedups[dtype] != 1},
         },
     )
-
-
-def _usable_threads() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _cpu_model() -> str:
@@ -81,7 +79,13 @@ def _cpu_model() -> str:
     return next(models, platform.machine())
 
 
-def _cache_mib() -> float:
+def _memory_gib() -> float | None:
+    if not hasattr(os, "sysconf"):
+        return None
+    return round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / GIB, 1)
+
+
+def _cache_mib() -> float | None:
     """All instances of the largest cache, each counted once."""
     caches = {
         (int((index / "size").read_text().strip("K\n")), (index / "shared_cpu_list").read_text())
@@ -89,6 +93,4 @@ def _cache_mib() -> float:
         if (index / "size").exists()
     }
     sizes_kib = [size_kib for size_kib, _ in caches]
-    return (
-        max(sizes_kib) * sizes_kib.count(max(sizes_kib)) / 1024 if caches else _CACHE_MIB_IF_UNKNOWN
-    )
+    return max(sizes_kib) * sizes_kib.count(max(sizes_kib)) / 1024 if caches else None
