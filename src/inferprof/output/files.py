@@ -1,6 +1,7 @@
 """A table as a file that appears only once it is whole."""
 
 import math
+import shutil
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -73,9 +74,10 @@ def _write_sheet(table: Table, path: Path) -> None:
     from xlsxwriter import Workbook
     from xlsxwriter.exceptions import FileCreateError
 
-    # The rows wait in temporary files, which the library leaves behind when it fails.
+    # On a full disk the library leaves its temporary files behind, and its archive open.
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        book = Workbook(path, {"constant_memory": True, "use_zip64": True, "tmpdir": scratch})
+        whole = Path(scratch, "book.xlsx")
+        book = Workbook(whole, {"constant_memory": True, "use_zip64": True, "tmpdir": scratch})
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
         for number, row in enumerate(chain([table.columns], table.rows())):
@@ -84,6 +86,8 @@ def _write_sheet(table: Table, path: Path) -> None:
             book.close()
         except FileCreateError as error:
             raise error.args[0] from None
+        with whole.open("rb") as source, path.open("wb") as target:
+            shutil.copyfileobj(source, target)
 
 
 def _write_sheet_row(sheet: Any, number: int, row: Iterable[Any]) -> None:
