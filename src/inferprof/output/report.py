@@ -77,7 +77,7 @@ def _where_the_rest_is(report: Report, room: _Room) -> str:
     levels = Counter(notice["level"] for notice in report["notices"])
     levels -= Counter(notice["level"] for notice in _chosen_notices(report, room))
     hidden = " and ".join(counted(count, f"more {level}") for level, count in levels.items())
-    return f"(Cut to one screen. --full shows the rest{f', with {hidden}' if hidden else ''}.)"
+    return f"(Cut to one screen. `report --full` has the rest{hidden and f', with {hidden}'}.)"
 
 
 def counted(count: int, noun: str) -> str:
