@@ -12,6 +12,7 @@ import pytest
 import typer
 
 from inferprof.cli.app import build_app
+from inferprof.limits.chips import load_chip
 from inferprof.slo import gather_objectives
 
 ROOT = Path(__file__).parents[1]
@@ -78,10 +79,21 @@ def test_a_documented_command_runs(cli, workplace, monkeypatch, line):
     assert {word for word in arguments if re.fullmatch(r"--?[a-z-]+", word)} <= known
 
 
-def test_the_python_example_runs(workplace, monkeypatch, capsys):
+def example(page, language):
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[1]
+
+
+@pytest.mark.parametrize(("page", "printed"), [("python.md", "matmul "), ("planner.md", " cores")])
+def test_a_python_example_runs(workplace, monkeypatch, capsys, page, printed):
     monkeypatch.chdir(workplace)
-    exec((ROOT / "docs/python.md").read_text().split("```")[1].removeprefix("python"), {})
-    assert capsys.readouterr().out.startswith("matmul ")
+    exec(example(page, "python"), {})
+    assert printed in capsys.readouterr().out
+
+
+def test_the_example_of_a_chip_file_loads(tmp_path):
+    (tmp_path / "chip.toml").write_text(example("chips.md", "toml"))
+    chip = load_chip(tmp_path / "chip.toml")
+    assert (chip.name, chip.cores, chip.memory_gib) == ("h100-pcie", 114, 80)
 
 
 @pytest.mark.parametrize("name", HELPS)
