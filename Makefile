@@ -4,19 +4,23 @@ OLDEST := build/oldest
 PYTEST_OPTIONS ?= --numprocesses 2 --dist loadfile
 # The release of PyTorch that the engine is tested against.
 TORCH := torch==2.13.0
+# pip compiles no editable package, and Python may be set not to keep what it compiles.
+COMPILE := $(BIN)/python -m compileall -q src
 
-.PHONY: install demo test test-oldest
+.PHONY: install demo lint test test-oldest
 
 install: .venv/.installed
 
 demo: .venv/.installed
 	$(BIN)/inferprof demo
 
-test: .venv/.installed-dev
+lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test: lint
 	$(BIN)/pytest $(PYTEST_OPTIONS)
 
 # The same tests with every dependency at its lower bound.
@@ -34,8 +38,10 @@ $(BIN)/python:
 
 .venv/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
+	$(COMPILE)
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet $(TORCH) --editable '.[dev]'
+	$(COMPILE)
 	touch $@ .venv/.installed
