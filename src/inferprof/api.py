@@ -150,7 +150,8 @@ class Profile:
         mixed_batch_size: int | None = None,
     ) -> Table:
         """The stages of a step, per phase. Raises InputError if a selector matches nothing."""
-        from inferprof.analysis.split import Selector, split
+        from inferprof.analysis.split import split
+        from inferprof.analysis.split.selection import Selector
 
         selectors = (
             Selector("prefill", prefill_batch_size, prefill_rid, prefill_number),

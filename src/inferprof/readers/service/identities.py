@@ -35,13 +35,14 @@ def resolve_ids(part: Part, processes: Sequence[Process], used: str, *, one_serv
     """
     resolver = _Resolver(part, processes, one_service)
     rows = (
-        {"process": process, "rid": rid, "request": resolver.request(process, _plain(rid))}
+        {"process": process, "rid": rid, "request": resolver.request(process, plain_id(rid))}
         for process, rid in part.rows(f"SELECT DISTINCT * FROM ({used}) WHERE rid NOT NULL")
     )
     part.load("identities", _TYPES, rows)
 
 
-def _plain(rid: str) -> str:
+def plain_id(rid: str) -> str:
+    """An integer id may have been through a float."""
     return match[1] if (match := _WHOLE_FLOAT.fullmatch(rid)) else rid
 
 
@@ -54,7 +55,7 @@ class _Resolver:
         for process, rid in part.rows(
             f"SELECT process, rid FROM log WHERE {among(ARRIVALS)} AND rid NOT NULL"
         ):
-            self._receivers[_plain(rid)].add(process)
+            self._receivers[plain_id(rid)].add(process)
         answers = part.rows(f"SELECT rid FROM log WHERE {among(ANSWERS)} AND rid NOT NULL")
         self._answered = {rid for (rid,) in answers}
         self._links: dict[str, dict[int, str]] = defaultdict(dict)
@@ -62,7 +63,7 @@ class _Resolver:
             """SELECT process, link_from, link_to FROM log
             WHERE link_from NOT NULL AND link_to NOT NULL"""
         ):
-            self._links[_plain(inner)][process] = _plain(outer)
+            self._links[plain_id(inner)][process] = plain_id(outer)
         self._several_servers = len({each for links in self._links.values() for each in links}) > 1
 
     def request(self, process: int, rid: str) -> str:

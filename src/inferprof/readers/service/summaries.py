@@ -1,10 +1,6 @@
-"""The tables that msServiceProfiler's `parse` and `analyze` write: request, batch and forward.
-
-Their titles changed between versions and are not always true, so sizes settle the units.
-"""
+"""The tables of msServiceProfiler's `parse` and `analyze`: request, batch and forward."""
 
 import ast
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,17 +15,11 @@ from inferprof.readers import sqlite
 from inferprof.readers.base import Part, Source
 from inferprof.readers.service import lives, table_kind
 from inferprof.readers.service.attributes import Process
+from inferprof.readers.service.identities import plain_id
+from inferprof.readers.service.rows import Row
 from inferprof.readers.service.tables import write_steps
 
-_EMPTY = ("", "none", "<na>", "n/a", "nan", "null")
 _SUMMARY_LABELS = ("total", "sum", "average", "mean")
-_UNITS_NS = {"ms": 10**6, "microsecond": 10**3, "": 10**6}
-_START_UNITS_NS = {
-    f"starttime{event}{unit}": scale
-    for event in ("", "httpreq")
-    for unit, scale in _UNITS_NS.items()
-}
-_MICROSECONDS = re.compile(r"\d:\d\d:\d\d[:.](\d{6})$")
 _COUNTS = {"input_tokens": "recvtokensize", "output_tokens": "replytokensize"}
 _LATENCIES = {
     "e2e_ns": "executiontime",
@@ -41,66 +31,14 @@ _EVENT_TYPES = {
     **dict.fromkeys(("process", "start_ns", "duration_ns"), "BIGINT"),
     **dict.fromkeys(("thread", "name", "args"), "VARCHAR"),
 }
-_SMALLEST_EPOCH = 10**9
-# As a spreadsheet saves a long number. Up to ten digits do not even tell the second.
-_ROUNDED_EPOCH = re.compile(r"\d([.,]\d{0,9})?e\+?(09|1\d)", re.IGNORECASE)
 _ROUNDED = "Start times are rounded, as a spreadsheet does on saving."
 
 
-class _Row:
-    """A row's cells by column key, and where it stands, for messages."""
-
-    def __init__(self, place: str, cells: Mapping[str, str], mark: str | None = ".") -> None:
-        self._place = place
-        self._cells = {key: cell for key, cell in cells.items() if cell.lower() not in _EMPTY}
-        self._mark = mark
-
-    def text(self, key: str) -> str | None:
-        return self._cells.get(key)
-
-    def number(self, key: str, *, whole: bool = False) -> float | None:
-        if (cell := self.text(key)) is None:
-            return None
-        if self._mark == "," and not whole:
-            cell = cell.replace(".", "").replace(",", ".")
-        try:
-            number = delimited.parse_number(cell, whole=whole)
-            if not 0 <= number < 2**62:
-                raise ValueError(f"'{cell}' is no time or count")
-        except ValueError as error:
-            raise InputError(f"{self._place}: {error}. Correct it, or parse again.") from None
-        return number
-
-    def duration_ns(self, stem: str) -> int | None:
-        for unit, scale in _UNITS_NS.items():
-            if (number := self.number(stem + unit)) is not None:
-                return round(number * scale)
-        return None
-
-    @property
-    def start_is_rounded(self) -> bool:
-        return any(_ROUNDED_EPOCH.fullmatch(self.text(key) or "") for key in _START_UNITS_NS)
-
-    def start_ns(self) -> int | None:
-        """The date-time's zone is unknown, but it has microseconds that the number may lack."""
-        key = next((key for key in _START_UNITS_NS if self.text(key)), None)
-        if key is None or self.start_is_rounded or (time := self.number(key)) is None:
-            return None
-        if time < _SMALLEST_EPOCH:
-            return round(time * _START_UNITS_NS[key])
-        scale: int = 1000 ** max(0, round((18.2 - math.log10(time)) / 3))
-        time_ns = int(time) * scale + round(time % 1 * scale)
-        if fraction := _MICROSECONDS.search(self.text("startdatetime") or ""):
-            within_ns = int(fraction[1]) * 1000
-            return (time_ns - within_ns + 10**9 // 2) // 10**9 * 10**9 + within_ns
-        return time_ns
-
-
-_Tables = Mapping[str, list[_Row]]
+_Tables = Mapping[str, list[Row]]
 
 
 def read_csv_files(source: Source, part: Part) -> None:
-    tables: dict[str, list[_Row]] = defaultdict(list)
+    tables: dict[str, list[Row]] = defaultdict(list)
     for file in source.files:
         path = file.plain_path(part.scratch)
         header, records = delimited.read_records(path, lambda keys: bool(table_kind(keys)), "ids")
@@ -109,7 +47,7 @@ def read_csv_files(source: Source, part: Part) -> None:
         ]
         mark = delimited.decimal_mark(record.cells[at] for record in records for at in timed)
         tables[str(table_kind(set(header.keys)))] += [
-            _Row(f"{file.path}, line {line}", dict(zip(header.keys, cells, strict=True)), mark)
+            Row(f"{file.path}, line {line}", dict(zip(header.keys, cells, strict=True)), mark)
             for line, cells in ((record.line, record.cells) for record in records)
         ]
         part.advance(file.size)
@@ -123,7 +61,7 @@ def read_database(source: Source, part: Part) -> None:
             rows = database.connection.execute(f"SELECT * FROM {table}")
             keys = [delimited.column_key(column[0]) for column in rows.description]
             tables[table] = [
-                _Row(f"{source.path}, table {table}", dict(zip(keys, map(str, row), strict=True)))
+                Row(f"{source.path}, table {table}", dict(zip(keys, map(str, row), strict=True)))
                 for row in rows
             ]
     _write(tables, source, part, "msServiceProfiler's profiler.db")
@@ -168,16 +106,16 @@ def _write(tables: _Tables, source: Source, part: Part, form: str) -> None:
     )
 
 
-def _is_request(row: _Row) -> bool:
+def _is_request(row: Row) -> bool:
     """Not a remark or a total that a spreadsheet's user put below the rows."""
     named = (row.text("httprid") or "total").lower() not in _SUMMARY_LABELS
     return named and (row.start_ns(), row.duration_ns("executiontime")) != (None, None)
 
 
-def _request(row: _Row) -> dict[str, Any]:
+def _request(row: Row) -> dict[str, Any]:
     """A latency that was not found is written as 0."""
     return {
-        "id": re.sub(r"^(\d+)\.0$", r"\1", row.text("httprid") or ""),
+        "id": plain_id(row.text("httprid") or ""),
         "arrival_ns": row.start_ns(),
         **{name: row.number(key, whole=True) or None for name, key in _COUNTS.items()},
         **{name: row.duration_ns(stem) or None for name, stem in _LATENCIES.items()},
@@ -222,7 +160,7 @@ def _shrunk_by_analyze(requests: list[dict[str, Any]], source: Source) -> bool:
     return fits and (tokens < 0.1 or source.path.with_name("request_summary.csv").exists())
 
 
-def _events(rows: Iterable[_Row], processes: dict[str, int]) -> Iterator[dict[str, Any]]:
+def _events(rows: Iterable[Row], processes: dict[str, int]) -> Iterator[dict[str, Any]]:
     """The spans that the rows were made from. Adds to `processes`."""
     for row in rows:
         if (start_ns := row.start_ns()) is None:
@@ -237,7 +175,7 @@ def _events(rows: Iterable[_Row], processes: dict[str, int]) -> Iterator[dict[st
         }
 
 
-def _arguments(row: _Row) -> str:
+def _arguments(row: Row) -> str:
     """`res_list` is a Python literal. One that is not is passed on, to be counted as unreadable."""
     listed = row.text("reslist") or "None"
     try:
