@@ -30,7 +30,9 @@ _JOINED = """
 
 def join_clients(capture: TableWriter, parts: Sequence[Entry]) -> None:
     """Leaves one row per request. With no server's requests at hand, the client's stand alone."""
-    sent = [file for part in parts if _is_client(capture, part) for file in part.files["requests"]]
+    with_requests = (part for part in parts if "requests" in part.files)
+    clients = (part for part in with_requests if format_of(capture, part) == CLIENT_FORMAT)
+    sent = [file for part in clients for file in part.files["requests"]]
     served = [file for file in capture.files["requests"] if file not in sent]
     if not sent or not capture.value(f"SELECT count(*) FROM ({database.scan('requests', served)})"):
         return
@@ -42,9 +44,9 @@ def join_clients(capture: TableWriter, parts: Sequence[Entry]) -> None:
     _explain(capture)
 
 
-def _is_client(capture: TableWriter, part: Entry) -> bool:
+def format_of(capture: TableWriter, part: Entry) -> str:
     sources = database.scan("sources", part.files.get("sources", []))
-    return bool(capture.value(f"SELECT format FROM ({sources})") == CLIENT_FORMAT)
+    return str(capture.value(f"SELECT format FROM ({sources})"))
 
 
 def _explain(capture: TableWriter) -> None:
