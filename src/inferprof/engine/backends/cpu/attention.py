@@ -4,6 +4,10 @@ Keys are [block, KV head, head size, 16 tokens]. Values are [block, KV head, par
 16 tokens, 16]. The rows of a product are the query heads of one KV head, for a few tokens.
 """
 
+import math
+from itertools import pairwise
+from typing import Any
+
 import numpy as np
 
 from inferprof.engine.backends.cpu.jit import Array, exp, kernel, maximum, pointer, routine
@@ -12,19 +16,28 @@ from inferprof.engine.backends.cpu.tile import PANEL, TILE_ROWS, multiply_panel
 from inferprof.engine.batch import Batch
 from inferprof.engine.settings import BLOCK_TOKENS
 
-_RUN_TOKENS = 8
+_TASK_TOKENS = 8
+_TASKS_PER_THREAD = 4
 _PANEL_ROW_BYTES = 4 * PANEL
 
 
-def token_runs(batch: Batch) -> Array:
-    """Cut the batch into runs of a few tokens of one sequence: sequence, row, count, position."""
-    bounds = batch.first_rows.tolist()
-    runs = [
-        (sequence, row, min(_RUN_TOKENS, bounds[sequence + 1] - row), batch.positions[row])
-        for sequence in range(len(bounds) - 1)
-        for row in range(bounds[sequence], bounds[sequence + 1], _RUN_TOKENS)
-    ]
-    return np.array(runs, np.int64)
+def attention_tasks(batch: Batch, kv_heads: int, threads: int) -> Array:
+    """Per task, a few tokens of one sequence and some KV heads.
+
+    The columns are sequence, first row, tokens, first position, first KV head, KV heads.
+    """
+    bounds, positions = batch.first_rows.tolist(), batch.positions.tolist()
+    fair_share = sum(positions) // (threads * _TASKS_PER_THREAD)
+    tasks = []
+    for sequence, (top, bottom) in enumerate(pairwise(bounds)):
+        # Decoding waits for memory, which gives whole blocks faster than one head of each.
+        heads = kv_heads if bottom - top == 1 and positions[top] < fair_share else 1
+        tasks += [
+            (sequence, row, min(_TASK_TOKENS, bottom - row), positions[row], first_head, heads)
+            for first_head in range(0, kv_heads, heads)
+            for row in range(top, bottom, _TASK_TOKENS)
+        ]
+    return np.array(tasks, np.int64)
 
 
 @kernel
@@ -33,13 +46,13 @@ def paged_attention(
     queries: Array,
     keys: Array,
     values: Array,
-    runs: Array,
+    tasks: Array,
     tables: Array,
     window: int,
     out: Array,
 ) -> None:
-    arguments = queries, keys, values, runs, tables, window, out
-    run(board, job(_attention_task, arguments), len(runs) * keys.shape[1])
+    arguments = queries, keys, values, tasks, tables, window, out
+    run(board, job(_attention_task, arguments), len(tasks))
 
 
 @routine
@@ -48,90 +61,96 @@ def _attention_task(
     queries: Array,
     keys: Array,
     values: Array,
-    runs: Array,
+    tasks: Array,
     tables: Array,
     window: int,
     out: Array,
 ) -> None:
-    """One run of tokens on one KV head."""
-    kv_head, index = divmod(task, len(runs))
-    sequence, top, count, position = runs[index, 0], runs[index, 1], runs[index, 2], runs[index, 3]
+    sequence, top, count, position, first_head, heads = tasks[task]
     group, size = queries.shape[1] // keys.shape[1], queries.shape[2]
     first_block = max(position + 1 - window, 0) // BLOCK_TOKENS
     position -= first_block * BLOCK_TOKENS
     blocks = tables[sequence, first_block : first_block + -(-(position + count) // BLOCK_TOKENS)]
+    places = _places(blocks, keys.shape[1], first_head, heads)
 
-    scaled, scale = np.empty((count * group, size), np.float32), np.float32(1 / np.sqrt(size))
-    for row in range(len(scaled)):
-        query = queries[top + row // group, kv_head * group + row % group]
-        for column in range(size):
-            scaled[row, column] = query[column] * scale
-    weights = _scores(scaled, keys, blocks, kv_head)
-    for row in range(len(weights)):
-        end = position + row // group + 1
-        _softmax(weights[row], max(end - window, 0), end)
-    mixed = _mix(weights, values, blocks, kv_head, position + count)
-    for row in range(len(mixed)):
-        head = out[top + row // group, (kv_head * group + row % group) * size :]
-        for column in range(size):
-            head[column] = mixed[row, column]
+    scaled = np.empty((heads, count * group, size), np.float32)
+    scale = np.float32(1 / math.sqrt(size))
+    for head, token, member in np.ndindex(heads, count, group):
+        query = queries[top + token, (first_head + head) * group + member]
+        _scale(query, scale, scaled[head, token * group + member])
+    weights = _scores(scaled, keys, places, len(blocks) * BLOCK_TOKENS)
+    shares = np.empty((heads, count, group), np.float32)
+    for head, token, member in np.ndindex(heads, count, group):
+        end, scores = position + token + 1, weights[head, token * group + member]
+        shares[head, token, member] = 1 / _exponentiate(scores, max(end - window, 0), end)
+    mixed = _mix(weights, values, places, position + count)
+    for head, token, member in np.ndindex(heads, count, group):
+        result = out[top + token, (first_head + head) * group + member]
+        _scale(mixed[head, token * group + member], shares[head, token, member], result)
 
 
 @routine
-def _scores(queries: Array, keys: Array, blocks: Array, kv_head: int) -> Array:
-    (rows, size), width = queries.shape, len(blocks) * BLOCK_TOKENS
-    scores = np.empty((rows, width), np.float32)
-    for index in range(len(blocks)):
-        panel = _head_in_block(keys, blocks, index, kv_head)
-        weights = pointer(keys, panel)
-        upcoming = pointer(keys, _head_in_block(keys, blocks, index + 1, kv_head))
+def _places(blocks: Array, kv_heads: int, first_head: int, heads: int) -> Array:
+    """Block by block, which of the cache's heads to read. One more is there to be prefetched."""
+    places = np.empty(len(blocks) * heads + 1, np.int64)
+    for index, head in np.ndindex(len(blocks), heads):
+        places[index * heads + head] = blocks[index] * kv_heads + first_head + head
+    places[-1] = places[-2]
+    return places
+
+
+@routine
+def _scale(vector: Array, factor: Any, out: Array) -> None:
+    for index in range(len(out)):
+        out[index] = vector[index] * factor
+
+
+@routine
+def _scores(queries: Array, keys: Array, places: Array, width: int) -> Array:
+    heads, rows, size = queries.shape
+    scores = np.empty((heads, rows, width), np.float32)
+    for index, head in np.ndindex(width // BLOCK_TOKENS, heads):
+        panel = pointer(keys, places[index * heads + head] * size * PANEL)
+        upcoming = pointer(keys, places[index * heads + head + 1] * size * PANEL)
         for row in range(0, rows, TILE_ROWS):
-            sums, x = pointer(scores, row * width + index * PANEL), pointer(queries, row * size)
-            operands = sums, width, x, size, weights, size, False, upcoming, _PANEL_ROW_BYTES
+            sums = pointer(scores[head, row], index * PANEL)
+            x = pointer(queries[head, row], 0)
+            operands = sums, width, x, size, panel, size, False, upcoming, _PANEL_ROW_BYTES
             multiply_panel(min(TILE_ROWS, rows - row), operands)
     return scores
 
 
 @routine
-def _softmax(scores: Array, start: int, end: int) -> None:
-    """Turn the scores from `start` to `end` into probabilities, and zero the others."""
-    seen = scores[start:end]
+def _exponentiate(scores: Array, start: int, end: int) -> np.float32:
+    """Turn the scores from `start` to `end` into weights, zero the others, and give the total."""
+    scores[:start] = scores[end:] = -np.inf
+    # Whole blocks leave the vector loops no remainder, and are the same in any batch.
+    seen = scores[start - start % BLOCK_TOKENS : end + -end % BLOCK_TOKENS]
     highest, total = seen[0], np.float32(0)
     for index in range(len(seen)):
         highest = maximum(highest, seen[index])
     for index in range(len(seen)):
         weight = seen[index] = exp(seen[index] - highest)
         total += weight
-    scale = np.float32(1) / total
-    for index in range(len(seen)):
-        seen[index] *= scale
-    scores[:start] = 0
-    scores[end:] = 0
+    scores[:start] = scores[end:] = 0
+    return total
 
 
 @routine
-def _mix(weights: Array, values: Array, blocks: Array, kv_head: int, tokens: int) -> Array:
-    (rows, stride), width = weights.shape, values.shape[2] * PANEL
-    mixed = np.empty((rows, width), np.float32)
-    for index in range(len(blocks)):
-        first = _head_in_block(values, blocks, index, kv_head)
-        following = _head_in_block(values, blocks, index + 1, kv_head)
+def _mix(weights: Array, values: Array, places: Array, tokens: int) -> Array:
+    (heads, rows, stride), width = weights.shape, values.shape[2] * PANEL
+    mixed = np.empty((heads, rows, width), np.float32)
+    for index, head in np.ndindex(stride // BLOCK_TOKENS, heads):
+        place, following = places[index * heads + head], places[index * heads + head + 1]
         depth = min(BLOCK_TOKENS, tokens - index * BLOCK_TOKENS)
         for column in range(0, width, PANEL):
-            panel = pointer(values, first + column * BLOCK_TOKENS)
-            upcoming = pointer(values, following + column * BLOCK_TOKENS)
+            panel = pointer(values, (place * width + column) * BLOCK_TOKENS)
+            upcoming = pointer(values, (following * width + column) * BLOCK_TOKENS)
             for row in range(0, rows, TILE_ROWS):
-                sums = pointer(mixed, row * width + column)
-                x = pointer(weights, row * stride + index * BLOCK_TOKENS)
+                sums = pointer(mixed[head, row], column)
+                x = pointer(weights[head, row], index * BLOCK_TOKENS)
                 multiply_panel(
                     min(TILE_ROWS, rows - row),
                     (sums, width, x, stride, panel, depth, index > 0, upcoming, _PANEL_ROW_BYTES),
                 )
     return mixed
-
-
-@routine
-def _head_in_block(cache: Array, blocks: Array, index: int, kv_head: int) -> int:
-    """The flat index of a head in a sequence's block, or in its last if there are fewer."""
-    block: int = blocks[min(index, len(blocks) - 1)]
-    return (block * cache.strides[0] + kv_head * cache.strides[1]) // cache.itemsize

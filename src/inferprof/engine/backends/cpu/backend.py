@@ -1,25 +1,26 @@
 """Gives the kernels their arrays. Activations and the KV cache are float32."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from inferprof.engine.backends.base import Attention, Linear
 from inferprof.engine.backends.cpu import pointwise
-from inferprof.engine.backends.cpu.attention import paged_attention, token_runs
+from inferprof.engine.backends.cpu.attention import attention_tasks, paged_attention
 from inferprof.engine.backends.cpu.jit import Array
 from inferprof.engine.backends.cpu.linear import linear, pack
-from inferprof.engine.backends.cpu.memory import Arena, keep_freed_activations
+from inferprof.engine.backends.cpu.memory import HUGE_PAGE_BYTES, Arena, keep_freed_activations
 from inferprof.engine.backends.cpu.pool import Pool
 from inferprof.engine.backends.cpu.tile import PANEL
 from inferprof.engine.batch import Batch
 from inferprof.engine.config import ModelConfig
 from inferprof.engine.rope import Floats
 from inferprof.engine.settings import BLOCK_TOKENS, EngineSettings
+from inferprof.resources import usable_cores
 
 # Stands for None, for which Numba would compile a kernel a second time.
 _NOTHING = np.empty((0, 0), np.float32)
@@ -32,7 +33,7 @@ class CpuBackend:
     dtype = "float32"
 
     def __init__(self, config: ModelConfig, settings: EngineSettings) -> None:
-        self.threads = settings.threads or min(_available_cores(), _MAX_DEFAULT_THREADS)
+        self.threads = settings.threads or min(usable_cores(), _MAX_DEFAULT_THREADS)
         self.clock_ns: Callable[[], int] = time.perf_counter_ns
         self._config = config
         self._query_shape = config.num_attention_heads, config.head_size
@@ -57,15 +58,17 @@ class CpuBackend:
 
     def make_cache(self, blocks: int) -> tuple[Array, Array]:
         heads, size = self._config.kv_heads, self._config.head_size
-        return (
-            self._arena.zeros((blocks, heads, size, BLOCK_TOKENS), np.float32),
-            self._arena.zeros((blocks, heads, -(-size // PANEL), BLOCK_TOKENS, PANEL), np.float32),
-        )
+        keys = blocks, heads, size, BLOCK_TOKENS
+        values = blocks, heads, -(-size // PANEL), BLOCK_TOKENS, PANEL
+        # Warming up the first block then maps a whole huge page, and early requests wait for none.
+        zeros = partial(self._arena.zeros, dtype=np.float32, alignment=HUGE_PAGE_BYTES)
+        return zeros(keys), zeros(values)
 
     @contextmanager
     def running(self, batch: Batch, rotations: Floats) -> Iterator[None]:
         with self._pool.awake():
-            self._batch, self._rotations, self._runs = batch, rotations, token_runs(batch)
+            self._batch, self._rotations = batch, rotations
+            self._attention_tasks = attention_tasks(batch, self._config.kv_heads, self.threads)
             yield
 
     def to_numpy(self, logits: Array) -> Floats:
@@ -91,7 +94,7 @@ class CpuBackend:
         queries = np.empty((len(qkv), *self._query_shape), np.float32)
         pointwise.rope_kv_write(
             self._board,
-            qkv,
+            qkv.reshape(len(qkv), -1, self._query_shape[1]),
             self._rotations,
             self._batch.slots,
             _NOTHING if attention.head_norms is None else attention.head_norms,
@@ -103,19 +106,18 @@ class CpuBackend:
         return queries
 
     def paged_attention(self, queries: Array, attention: Attention) -> Array:
-        tokens, heads, size = queries.shape
-        out = np.empty((tokens, heads * size), np.float32)
+        out = np.empty(queries.shape, np.float32)
         paged_attention(
             self._board,
             queries,
             attention.keys,
             attention.values,
-            self._runs,
+            self._attention_tasks,
             self._batch.block_tables,
             attention.window or _NO_WINDOW,
             out,
         )
-        return out
+        return out.reshape(len(out), -1)
 
     def silu_mul(self, gate_up: Array) -> Array:
         out = np.empty((len(gate_up), self._config.intermediate_size), np.float32)
@@ -124,9 +126,3 @@ class CpuBackend:
 
     def index_select(self, x: Array, rows: Array) -> Array:
         return x.take(rows, axis=0)
-
-
-def _available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

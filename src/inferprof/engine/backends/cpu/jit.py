@@ -63,6 +63,21 @@ def maximum(typing: Any, first: Any, second: Any) -> Lowering:
     return types.float32(types.float32, types.float32), emit
 
 
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Lowering:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        emit_prefetch(builder, arguments[0], cgutils.int32_t(0))
+
+    return types.void(address), emit
+
+
+def emit_prefetch(builder: Any, start: Any, offset_bytes: Any) -> None:
+    """A prefetch never faults, so it may run past the end of an array."""
+    address = builder.gep(builder.bitcast(start, cgutils.voidptr_t), [offset_bytes])
+    read, second_level, data = map(cgutils.int32_t, (0, 2, 1))
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, second_level, data])
+
+
 def call_llvm(builder: Any, name: str, result: Any, arguments: Any, flags: Any = ()) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, signature, name)

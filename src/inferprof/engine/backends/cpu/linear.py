@@ -18,8 +18,8 @@ from inferprof.engine.backends.cpu.tile import (
 
 _STREAMED_ROWS = 2
 # The rows that stay in the second-level cache while the panels pass.
-_BLOCK_ROWS = 8 * TILE_ROWS
-_TASKS_PER_THREAD = 3
+_BLOCK_ROWS = 12 * TILE_ROWS
+_PANELS_PER_TASK = 4
 _BFLOAT16_ORDER = np.arange(PANEL).reshape(2, -1).T.ravel()
 # Without F16C, x86 has no instruction that widens float16.
 _WIDENS_FLOAT16 = binding.get_host_cpu_features().get("f16c", True)
@@ -66,7 +66,7 @@ def _quantize(weight: Array) -> tuple[Array, Array]:
 def linear(board: Array, threads: int, x: Array, panels: Array, affine: Array, out: Array) -> None:
     row_blocks = -(-len(x) // _BLOCK_ROWS)
     # Memory is read fastest in long runs. Where arithmetic is the limit, balance matters more.
-    parts = min(len(panels), threads if len(x) <= _STREAMED_ROWS else threads * _TASKS_PER_THREAD)
+    parts = threads if len(x) <= _STREAMED_ROWS else -(-len(panels) // _PANELS_PER_TASK)
     run(board, job(_linear_task, (parts, x, panels, affine, out)), row_blocks * parts)
 
 

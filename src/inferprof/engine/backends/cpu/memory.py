@@ -7,7 +7,8 @@ from numpy.typing import DTypeLike
 
 from inferprof.engine.backends.cpu.jit import Array
 
-_CACHE_LINE_BYTES = 64
+CACHE_LINE_BYTES = 64
+HUGE_PAGE_BYTES = 2 * 2**20
 _SLAB_BYTES = 256 * 2**20
 
 
@@ -20,7 +21,7 @@ def keep_freed_activations() -> None:
 
 
 class Arena:
-    """Cuts arrays from large slabs, for which numpy asks for huge pages, on cache-line bounds.
+    """Cuts arrays from large slabs, for which numpy asks for huge pages.
 
     A slab takes up memory only where it has been written.
     """
@@ -28,10 +29,12 @@ class Arena:
     def __init__(self) -> None:
         self._rest = np.zeros(0, np.uint8)
 
-    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    def zeros(
+        self, shape: tuple[int, ...], dtype: DTypeLike, alignment: int = CACHE_LINE_BYTES
+    ) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        if len(self._rest) < size + _CACHE_LINE_BYTES:
-            self._rest = np.zeros(max(size + _CACHE_LINE_BYTES, _SLAB_BYTES), np.uint8)
-        start = -self._rest.ctypes.data % _CACHE_LINE_BYTES
+        if len(self._rest) < size + alignment:
+            self._rest = np.zeros(max(size + alignment, _SLAB_BYTES), np.uint8)
+        start = -self._rest.ctypes.data % alignment
         piece, self._rest = self._rest[start : start + size], self._rest[start + size :]
         return piece.view(dtype).reshape(shape)

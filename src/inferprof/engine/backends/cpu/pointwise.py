@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from inferprof.engine.backends.cpu.jit import Array, exp, kernel, routine
+from inferprof.engine.backends.cpu.jit import Array, exp, kernel, pointer, prefetch, routine
 from inferprof.engine.backends.cpu.pool import job, run
 from inferprof.engine.backends.cpu.tile import PANEL
 from inferprof.engine.settings import BLOCK_TOKENS
@@ -75,7 +75,7 @@ def rope_kv_write(
     values: Array,
     queries: Array,
 ) -> None:
-    """Empty `norms` leave the heads unnormalised."""
+    """`qkv` is [token, head, head size]. Empty `norms` leave the heads unnormalised."""
     arguments = qkv, rotations, slots, norms, epsilon, keys, values, queries
     run(board, job(_rope_kv_write_task, arguments), _task_count(len(qkv)))
 
@@ -93,19 +93,23 @@ def _rope_kv_write_task(
     queries: Array,
 ) -> None:
     (_, heads, size), kv_heads = queries.shape, keys.shape[1]
-    for row in _task_rows(task, len(qkv)):
-        for head in range(heads + kv_heads):
-            vector = qkv[row, head * size : (head + 1) * size]
-            if norms.size:
-                _rms_norm(vector, norms[int(head >= heads)], epsilon, vector)
-            _rotate(vector, rotations[row], queries[row, head] if head < heads else vector)
+    rows = _task_rows(task, len(qkv))
+    for row in rows:
         block, offset = divmod(slots[row], BLOCK_TOKENS)
+        if row == rows.start or slots[row] != slots[row - 1] + 1:
+            # A key is a column, with a cache line per number, and stores wait for them one by one.
+            for index in range(kv_heads * size):
+                prefetch(pointer(keys[block], index * BLOCK_TOKENS))
+        vectors, rotation = qkv[row], rotations[row]
+        for head in range(heads + kv_heads if norms.size else 0):
+            _rms_norm(vectors[head], norms[int(head >= heads)], epsilon, vectors[head])
+        for head in range(heads):
+            _rotate(vectors[head], rotation, queries[row, head])
         for head in range(kv_heads):
-            key = qkv[row, (heads + head) * size :]
-            value = qkv[row, (heads + kv_heads + head) * size :]
+            _rotate(vectors[heads + head], rotation, keys[block, head, :, offset])
+            value, cached = vectors[heads + kv_heads + head], values[block, head]
             for index in range(size):
-                keys[block, head, index, offset] = key[index]
-                values[block, head, index // PANEL, offset, index % PANEL] = value[index]
+                cached[index // PANEL, offset, index % PANEL] = value[index]
 
 
 @routine

@@ -2,8 +2,9 @@
 
 A decode step has hundreds of kernels of some 20 microseconds, too short for threads to sleep
 between them. Numba's own pool manages that only where OpenMP is installed, and then every kernel
-waits for the slowest thread. Here helpers spin for the length of one step and take tasks as they
-can, so one that lost its core to the HTTP server is simply not waited for.
+waits for the slowest thread. Here helpers spin for the length of one step. Each thread works along
+its own share of the tasks, so that it reads memory in one run, and then takes what is left of the
+others' shares, so that one that lost its core to the HTTP server is simply not waited for.
 """
 
 import platform
@@ -23,14 +24,18 @@ from inferprof.engine.backends.cpu.jit import (
     Array,
     Lowering,
     call_llvm,
+    inlined,
     intrinsic,
     kernel,
     pointer,
     routine,
 )
 
-# The cells of the board through which the threads talk. The last has a cache line to itself.
-_OPEN, _UNCLAIMED, _FUNCTION, _ARGUMENTS, _TASKS, _UNFINISHED = 0, 1, 2, 3, 4, 16
+# The cells of the board through which the threads talk. The counters have cache lines of their own:
+# the job's unfinished tasks, then each thread's unclaimed ones.
+_OPEN, _THREADS, _FUNCTION, _ARGUMENTS, _TASKS = range(5)
+_COUNTER_CELLS = 16
+_UNFINISHED, _UNCLAIMED = _COUNTER_CELLS, 2 * _COUNTER_CELLS
 _WORD = ir.IntType(64)
 _TASK_FUNCTION = ir.FunctionType(ir.VoidType(), [_WORD, _WORD])
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
@@ -42,28 +47,29 @@ _yield_core = types.ExternalFunction(
 
 class Pool:
     def __init__(self, threads: int) -> None:
-        self.board = np.zeros(32, np.int64)
-        self._helpers = threads - 1
-        self._calls: SimpleQueue[Array | None] = SimpleQueue()
-        _help(self.board)  # Compiles it where an error would be seen.
-        for _ in range(self._helpers):
-            Thread(target=_answer_calls, args=[self._calls], name="kernels", daemon=True).start()
-            weakref.finalize(self, self._calls.put, None)
+        self.board = np.zeros(_UNCLAIMED + threads * _COUNTER_CELLS, np.int64)
+        self.board[_THREADS] = threads
+        self._calls: list[SimpleQueue[bool]] = [SimpleQueue() for _ in range(threads - 1)]
+        _help(self.board, 0)  # Compiles it where an error would be seen.
+        for thread, calls in enumerate(self._calls, start=1):
+            arguments = calls, self.board, thread
+            Thread(target=_answer_calls, args=arguments, name="kernels", daemon=True).start()
+            weakref.finalize(self, calls.put, False)
 
     @contextmanager
     def awake(self) -> Iterator[None]:
         try:
             self.board[_OPEN] = 1
-            for _ in range(self._helpers):
-                self._calls.put(self.board)
+            for calls in self._calls:
+                calls.put(True)
             yield
         finally:
             self.board[_OPEN] = 0
 
 
-def _answer_calls(calls: SimpleQueue[Array | None]) -> None:
-    while (board := calls.get()) is not None:
-        _help(board)
+def _answer_calls(calls: SimpleQueue[bool], board: Array, thread: int) -> None:
+    while calls.get():
+        _help(board, thread)
 
 
 @intrinsic
@@ -106,19 +112,21 @@ def run(board: Array, packed_job: tuple[int, int], tasks: int) -> None:
         return
     board[_FUNCTION], board[_ARGUMENTS] = packed_job
     board[_TASKS] = board[_UNFINISHED] = tasks
-    _store(pointer(board, _UNCLAIMED), tasks)
-    _work(board)
+    for thread in range(board[_THREADS]):
+        share = _share_start(board, thread + 1) - _share_start(board, thread)
+        _store(pointer(board, _unclaimed(thread)), share)
+    _work(board, 0)
     spins = 0
     while _load(pointer(board, _UNFINISHED)):
         spins = _wait(spins)
 
 
 @kernel
-def _help(board: Array) -> None:
+def _help(board: Array, thread: int) -> None:
     spins = 0
     while _load(pointer(board, _OPEN)):
-        if _load(pointer(board, _UNCLAIMED)) > 0:
-            _work(board)
+        if _load(pointer(board, _unclaimed(thread))) > 0:
+            _work(board, thread)
             spins = 0
         spins = _wait(spins)
 
@@ -134,13 +142,30 @@ def _wait(spins: int) -> int:
 
 
 @routine
-def _work(board: Array) -> None:
-    while _load(pointer(board, _UNCLAIMED)) > 0:
-        ticket = _decrement(pointer(board, _UNCLAIMED))
-        # The job cannot change while a ticket of it is out, so it is read only now.
-        if ticket > 0:
-            _call(board[_FUNCTION], board[_TASKS] - ticket, board[_ARGUMENTS])
-            _decrement(pointer(board, _UNFINISHED))
+def _work(board: Array, thread: int) -> None:
+    done = 0
+    for turn in range(board[_THREADS]):
+        owner = (thread + turn) % board[_THREADS]
+        unclaimed = pointer(board, _unclaimed(owner))
+        while _load(unclaimed) > 0:
+            ticket = _subtract(unclaimed, 1)
+            # The job cannot change while a ticket of it is out, so it is read only now.
+            if ticket > 0:
+                _call(board[_FUNCTION], _share_start(board, owner + 1) - ticket, board[_ARGUMENTS])
+                done += 1
+    _subtract(pointer(board, _UNFINISHED), done)
+
+
+@inlined
+def _share_start(board: Array, thread: int) -> int:
+    """Rounded up, so that the calling thread's share is never empty."""
+    start: int = -(-thread * board[_TASKS] // board[_THREADS])
+    return start
+
+
+@inlined
+def _unclaimed(thread: int) -> int:
+    return _UNCLAIMED + thread * _COUNTER_CELLS
 
 
 @intrinsic
@@ -168,13 +193,13 @@ def _store(typing: Any, cell: Any, value: Any) -> Lowering:
 
 
 @intrinsic
-def _decrement(typing: Any, cell: Any) -> Lowering:
+def _subtract(typing: Any, cell: Any, amount: Any) -> Lowering:
     """Returns the value before."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.atomic_rmw("sub", values[0], _WORD(1), "acq_rel")
+        return builder.atomic_rmw("sub", *values, "acq_rel")
 
-    return types.int64(cell), emit
+    return types.int64(cell, types.int64), emit
 
 
 @intrinsic

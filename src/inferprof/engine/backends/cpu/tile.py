@@ -13,7 +13,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from inferprof.engine.backends.cpu.jit import Lowering, call_llvm, intrinsic
+from inferprof.engine.backends.cpu.jit import Lowering, call_llvm, emit_prefetch, intrinsic
+from inferprof.engine.backends.cpu.memory import CACHE_LINE_BYTES
 
 PANEL = 16
 TILE_ROWS = 6
@@ -21,9 +22,14 @@ TILE_ROWS = 6
 STREAMS = 4
 """Rows times panels where memory is the limit: it serves several streams faster than one."""
 
+# Rows of a panel in one turn of the loop, which works out its addresses only once.
+_TURN_DEPTH = 4
 _STREAM_AHEAD_BYTES = 512
-_INT32 = ir.IntType(32)
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _FLOATS = ir.VectorType(ir.FloatType(), PANEL)
+
+_Sums = dict[tuple[int, int], Any]
+"""The running sums of each row and panel."""
 
 
 class _Operands(NamedTuple):
@@ -84,30 +90,49 @@ def _emit_tile(builder: Any, operands: _Operands, dtype: Any, rows: int, panels:
         for place, out in outputs.items():
             builder.store(builder.load(out, align=4), sums[place])
 
+    _emit_products(builder, operands, dtype, sums, rows, panels)
+    for place, out in outputs.items():
+        builder.store(builder.load(sums[place]), out, align=4)
+
+
+def _emit_products(
+    builder: Any, operands: _Operands, dtype: Any, sums: _Sums, rows: int, panels: int
+) -> None:
     lanes = PANEL // 2 if dtype == types.uint32 else PANEL
-    first = builder.bitcast(
-        operands.panel, ir.VectorType(operands.panel.type.pointee, lanes).as_pointer()
-    )
+    panel_row = ir.VectorType(operands.panel.type.pointee, lanes)
+    first = builder.bitcast(operands.panel, panel_row.as_pointer())
     weights = [
         _advance(builder, first, at, operands.spacing, operands.depth) for at in range(panels)
     ]
     inputs = [_advance(builder, operands.x, row, operands.x_stride) for row in range(rows)]
-    with cgutils.for_range(builder, operands.depth) as loop:
-        for panel in range(panels):
-            packed = builder.gep(weights[panel], [loop.index])
-            if operands.upcoming:
-                _prefetch(
-                    builder, operands.upcoming, builder.mul(loop.index, operands.upcoming_bytes)
-                )
-            else:
-                _prefetch(builder, packed, _INT32(_STREAM_AHEAD_BYTES))
-            weight = _widen(builder, builder.load(packed, align=1), dtype)
+
+    def add_products(index: Any) -> None:
+        for panel, start in enumerate(weights):
+            weight = _widen(builder, builder.load(builder.gep(start, [index]), align=1), dtype)
             for row, x in enumerate(inputs):
-                number = builder.load(builder.gep(x, [loop.index]))
+                number = builder.load(builder.gep(x, [index]))
                 _add_product(builder, sums[row, panel], number, weight)
 
-    for place, out in outputs.items():
-        builder.store(builder.load(sums[place]), out, align=4)
+    # Measured: streams are read fastest with a prefetch at every row, even twice for one line.
+    row_bytes = lanes * dtype.bitwidth // 8
+    prefetch_every = CACHE_LINE_BYTES // row_bytes if operands.upcoming else 1
+    in_turns = builder.and_(operands.depth, _INT64(-_TURN_DEPTH))
+    with cgutils.for_range_slice(builder, _INT64(0), in_turns, _INT64(_TURN_DEPTH)) as (turn, _):
+        for offset in range(_TURN_DEPTH):
+            index = builder.add(turn, _INT64(offset))
+            if offset % prefetch_every == 0:
+                _prefetch_ahead(builder, operands, weights, index)
+            add_products(index)
+    with cgutils.for_range(builder, operands.depth, start=in_turns) as loop:
+        add_products(loop.index)
+
+
+def _prefetch_ahead(builder: Any, operands: _Operands, weights: list[Any], index: Any) -> None:
+    if operands.upcoming:
+        emit_prefetch(builder, operands.upcoming, builder.mul(index, operands.upcoming_bytes))
+        return
+    for start in weights:
+        emit_prefetch(builder, builder.gep(start, [index]), _INT64(_STREAM_AHEAD_BYTES))
 
 
 def _advance(builder: Any, start: Any, count: int, *strides: Any) -> Any:
@@ -134,10 +159,3 @@ def _add_product(builder: Any, total: Any, number: Any, vector: Any) -> None:
     repeated = builder.shuffle_vector(first, first, ir.VectorType(_INT32, PANEL)(None))
     terms = [repeated, vector, builder.load(total)]
     builder.store(call_llvm(builder, f"llvm.fmuladd.v{PANEL}f32", _FLOATS, terms), total)
-
-
-def _prefetch(builder: Any, start: Any, offset: Any) -> None:
-    """A prefetch never faults, so it may run past the end of an array."""
-    address = builder.gep(builder.bitcast(start, cgutils.voidptr_t), [offset])
-    read, second_level, data = _INT32(0), _INT32(2), _INT32(1)
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, second_level, data])
