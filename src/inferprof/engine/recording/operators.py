@@ -1,17 +1,17 @@
 """Times the model's operators.
 
-A decode step has hundreds, each of which flushes the CPU's caches, so even noting a shape costs a
-percent or two. Batches of equal size make equal calls, and only the first of a size is described.
+A decode step has hundreds, each of which flushes the CPU's caches, so even reading the clock or
+noting a shape costs a percent or two. The end of one operator is therefore the start of the next.
+And since batches of equal size make equal calls, only the first of a size is described.
 """
 
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
-import msgspec
-
 from inferprof.engine.backends.base import Backend, Linear, Operators, Tensor
 from inferprof.engine.batch import Batch
+from inferprof.engine.recording.writer import Arguments, spans_template
 
 _OPERATORS = [name for name in vars(Operators) if not name.startswith("_")]
 _REMEMBERED_SIZES = 256
@@ -23,46 +23,53 @@ _Call = tuple[str | Linear, tuple[int, ...], tuple[int, ...]]
 class Pass(NamedTuple):
     """The operators of one forward pass, as `TraceWriter.spans` takes them."""
 
-    names: list[str]
-    times_ns: list[int]
-    arguments: list[msgspec.Raw]
+    template: bytes
+    marks_ns: list[int]
 
 
 class OperatorTimer:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._size = 0, 0
-        self._times_ns: list[int] = []
+        self._marks_ns: list[int] = []
         self._calls: list[_Call] = []
-        self._described: dict[tuple[int, int], Pass] = {}
+        self._templates: dict[tuple[int, int], bytes] = {}
         timed = {name: self._time(getattr(backend, name)) for name in _OPERATORS}
+        timed["embedding"] = self._time_first(timed["embedding"])
         noted = {name: self._note(name, operator) for name, operator in timed.items()}
         self._timed, self._noted = SimpleNamespace(**timed), SimpleNamespace(**noted)
 
     def operators_for(self, batch: Batch) -> Operators:
         self._size = len(batch.tokens), len(batch.sampled_rows)
-        self._times_ns.clear()
+        self._marks_ns.clear()
         self._calls.clear()
-        return cast(Operators, self._timed if self._size in self._described else self._noted)
+        return cast(Operators, self._timed if self._size in self._templates else self._noted)
 
     def last_pass(self) -> Pass:
-        if self._size not in self._described:
-            if len(self._described) == _REMEMBERED_SIZES:
-                self._described.clear()
-            names = [what.name if isinstance(what, Linear) else what for what, _, _ in self._calls]
-            self._described[self._size] = Pass(names, [], list(map(self._describe, self._calls)))
-        return self._described[self._size]._replace(times_ns=self._times_ns[:])
+        if self._size not in self._templates:
+            if len(self._templates) == _REMEMBERED_SIZES:
+                self._templates.clear()
+            self._templates[self._size] = spans_template(
+                "operator", map(self._describe, self._calls)
+            )
+        return Pass(self._templates[self._size], self._marks_ns[:])
 
     def _time(self, operator: _Operator) -> _Operator:
-        clock_ns, note = self._backend.clock_ns, self._times_ns.append
+        clock_ns, mark = self._backend.clock_ns, self._marks_ns.append
 
         def timed(*arguments: Any) -> Tensor:
-            note(clock_ns())
             out = operator(*arguments)
-            note(clock_ns())
+            mark(clock_ns())
             return out
 
         return timed
+
+    def _time_first(self, timed: _Operator) -> _Operator:
+        def first(*arguments: Any) -> Tensor:
+            self._marks_ns.append(self._backend.clock_ns())
+            return timed(*arguments)
+
+        return first
 
     def _note(self, name: str, operator: _Operator) -> _Operator:
         def noted(x: Tensor, *others: Any) -> Tensor:
@@ -72,7 +79,7 @@ class OperatorTimer:
 
         return noted
 
-    def _describe(self, call: _Call) -> msgspec.Raw:
+    def _describe(self, call: _Call) -> tuple[str, Arguments]:
         what, input_shape, output_shape = call
         shapes = _spell(input_shape)
         dtypes = "int64" if what == "embedding" else self._backend.dtype
@@ -85,7 +92,7 @@ class OperatorTimer:
             "input_dtypes": dtypes,
             "output_shapes": _spell(output_shape),
         }
-        return msgspec.Raw(msgspec.json.encode(arguments))
+        return what.name if isinstance(what, Linear) else what, arguments
 
 
 def _spell(shape: tuple[int, ...]) -> str:

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
-from itertools import chain, pairwise, repeat
+from itertools import pairwise
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
@@ -67,7 +67,7 @@ class Recorder:
         for step, statistics, operators in backlog:
             if operators:
                 # They come before their step, so a cut file has no step that lacks some.
-                self._writer.spans("operator", *operators)
+                self._writer.spans(*operators)
                 self._write_step(step, number=statistics.steps - 1)
             self._write_requests(step)
             self._write_counters(step, statistics)
@@ -78,9 +78,9 @@ class Recorder:
         phases = {member["phase"] for member in members}
         phase = phases.pop() if len(phases) == 1 else "mixed"
         marks, numbered = step.marks_ns, {"step": number}
-        arguments = {**numbered, "members": members}
-        self._writer.spans("step", [phase], [marks[0], marks[-1]], [arguments])
-        self._writer.spans("stage", STAGES, chain(*pairwise(marks)), repeat(numbered))
+        self._writer.span("step", phase, marks[0], marks[-1], {**numbered, "members": members})
+        for stage, (start_ns, end_ns) in zip(STAGES, pairwise(marks), strict=True):
+            self._writer.span("stage", stage, start_ns, end_ns, numbered)
 
     def _write_requests(self, step: Step) -> None:
         note = self._writer.request

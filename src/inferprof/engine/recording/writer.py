@@ -3,8 +3,7 @@
 import os
 import time
 import uuid
-from collections.abc import Iterable, Mapping
-from itertools import repeat
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,9 +13,10 @@ import numpy as np
 from inferprof.errors import InputError
 
 FORMAT_VERSION = 1
+_SEPARATOR = b",\n"
 
 Milestone = Literal["arrival", "scheduled", "first_token", "end"]
-Arguments = Mapping[str, Any] | msgspec.Raw
+Arguments = Mapping[str, Any]
 
 
 class _Event(msgspec.Struct, omit_defaults=True, gc=False):
@@ -28,6 +28,13 @@ class _Event(msgspec.Struct, omit_defaults=True, gc=False):
     dur: float | None = None
     cat: str | None = None
     id: str | None = None
+
+
+def spans_template(category: str, spans: Iterable[tuple[str, Arguments]]) -> bytes:
+    """Named spans with blanks for their times, which `TraceWriter.spans` fills in."""
+    events = (_Event(name, "X", os.getpid(), arguments, cat=category) for name, arguments in spans)
+    texts = (msgspec.json.encode(event).replace(b"%", b"%%") for event in events)
+    return b"".join(_SEPARATOR + text[:-1] + b',"ts":%b,"dur":%b}' for text in texts)
 
 
 class TraceWriter:
@@ -43,9 +50,6 @@ class TraceWriter:
         name = f"{source}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}.json"
         self.path = folder / name
         self._pid = os.getpid()
-        self._encoder = msgspec.json.Encoder()
-        self._buffer = bytearray()
-        self._pending = [_Event("process_name", "M", self._pid, {"name": f"inferprof {source}"})]
         try:
             folder.mkdir(parents=True, exist_ok=True)
             self._file = self.path.open("xb")
@@ -57,45 +61,41 @@ class TraceWriter:
         self._origin_ns, epoch_ns = time.perf_counter_ns(), time.time_ns()
         header = {"version": FORMAT_VERSION, "source": source, "epoch_ns": epoch_ns, **metadata}
         first = _Event("inferprof_recording", "M", self._pid, header)
-        self._file.write(b"[" + self._encoder.encode(first))
+        self._file.write(b"[" + msgspec.json.encode(first))
+        self._write(_Event("process_name", "M", self._pid, {"name": f"inferprof {source}"}))
         self.flush()
 
-    def spans(
-        self,
-        category: str,
-        names: Iterable[str],
-        times_ns: Iterable[int],
-        arguments: Iterable[Arguments],
-    ) -> None:
-        """Many spans at once, with no Python code per span. `times_ns` is start, end, start, ..."""
-        times = np.fromiter(times_ns, np.int64) - self._origin_ns
-        starts, ends = times[::2], times[1::2]
-        spans = (starts / 1000).tolist(), ((ends - starts) / 1000).tolist(), repeat(category)
-        self._pending += map(_Event, names, repeat("X"), repeat(self._pid), arguments, *spans)
+    def span(self, category: str, name: str, start_ns: int, end_ns: int, facts: Arguments) -> None:
+        start, duration = self._microseconds(start_ns), (end_ns - start_ns) / 1000
+        self._write(_Event(name, "X", self._pid, facts, start, duration, category))
+
+    def spans(self, template: bytes, marks_ns: Sequence[int]) -> None:
+        """Spans that each last from one mark to the next, with no Python code per span."""
+        marks = np.array(marks_ns, np.int64) - self._origin_ns
+        times = np.empty((len(marks) - 1, 2))
+        times[:, 0], times[:, 1] = marks[:-1], marks[1:] - marks[:-1]
+        numbers = msgspec.json.encode((times / 1000).ravel().tolist())[1:-1]
+        self._file.write(template % tuple(numbers.split(b",")))
 
     def counters(self, name: str, time_ns: int, values: Mapping[str, float]) -> None:
-        self._pending.append(_Event(name, "C", self._pid, values, self._microseconds(time_ns)))
+        self._write(_Event(name, "C", self._pid, values, self._microseconds(time_ns)))
 
     def request(self, milestone: Milestone, request_id: str, time_ns: int, **facts: Any) -> None:
         """Note how far a request has got. Trace viewers draw it as a bar with two marks."""
         phase = {"arrival": "b", "end": "e"}.get(milestone, "n")
         name = milestone if phase == "n" else "request"
         at = self._microseconds(time_ns)
-        self._pending.append(_Event(name, phase, self._pid, facts, at, None, "request", request_id))
+        self._write(_Event(name, phase, self._pid, facts, at, None, "request", request_id))
 
     def flush(self) -> None:
-        events, self._pending = self._pending, []
-        if events:
-            self._encoder.encode_into(events, self._buffer)
-            # Without its brackets, this array continues the file's.
-            self._buffer[0], self._buffer[-1] = b",\n"
-            self._file.write(self._buffer)
         self._file.flush()
 
     def close(self) -> None:
         with self._file:
-            self.flush()
             self._file.write(b"]\n")
+
+    def _write(self, event: _Event) -> None:
+        self._file.write(_SEPARATOR + msgspec.json.encode(event))
 
     def _microseconds(self, time_ns: int) -> float:
         return (time_ns - self._origin_ns) / 1000
