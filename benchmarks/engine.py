@@ -4,7 +4,8 @@
         --f16 smollm2-f16.gguf --q8 smollm2-q8_0.gguf
 
 Build llama.cpp for this CPU, and make both files with its convert_hf_to_gguf.py. The contenders
-take turns in rounds, so that a busy neighbour slows them alike; each figure is a median of rounds.
+have a process each and take turns in rounds, so that a busy neighbour slows them alike. Each figure
+is a median of rounds.
 """
 
 import argparse
@@ -14,7 +15,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from multiprocessing import get_context
 from pathlib import Path
 from pydoc_data.topics import topics
 from statistics import median
@@ -86,20 +89,30 @@ def llama_cpp_variants(options, requests):
     }
 
 
-def transformers_crowd(options):
+@cache
+def transformers_model(threads):
     import torch
     from transformers import AutoModelForCausalLM
 
-    torch.set_num_threads(options.threads)
+    torch.set_num_threads(threads)
     model = AutoModelForCausalLM.from_pretrained(model_folder(DEFAULT_MODEL), dtype=torch.float32)
-    model.generate(torch.tensor(prompts(1)), max_new_tokens=2)
+    model.generate(torch.tensor(prompts(CROWD)), max_new_tokens=2)
+    return model
 
-    def rate():
-        lengths = {"min_new_tokens": OUTPUT_TOKENS, "max_new_tokens": OUTPUT_TOKENS}
-        seconds = seconds_of(model.generate, torch.tensor(prompts(CROWD)), **lengths)
-        return CROWD * OUTPUT_TOKENS / seconds
 
-    return rate
+def transformers_crowd(threads, kv_cache):
+    import torch
+
+    generate = partial(transformers_model(threads).generate, cache_implementation=kv_cache)
+    lengths = {"min_new_tokens": OUTPUT_TOKENS, "max_new_tokens": OUTPUT_TOKENS}
+    return CROWD * OUTPUT_TOKENS / seconds_of(generate, torch.tensor(prompts(CROWD)), **lengths)
+
+
+def transformers_variants(options, process):
+    def rate(kv_cache):
+        return process.submit(transformers_crowd, options.threads, kv_cache).result()
+
+    return {f"transformers, {kind} cache": partial(rate, kind) for kind in ("dynamic", "static")}
 
 
 def race(title, contenders, rounds):
@@ -120,8 +133,9 @@ def print_ratio(rates, ours, peer):
 
 def crowd(options):
     contenders = {"inferprof": partial(engine_crowd, load_engine(options))}
-    contenders |= llama_cpp_variants(options, CROWD) | {"transformers": transformers_crowd(options)}
-    rates = race(f"{CROWD} requests, output tokens/s with prefill", contenders, rounds=3)
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        contenders |= transformers_variants(options, process) | llama_cpp_variants(options, CROWD)
+        rates = race(f"{CROWD} requests, output tokens/s with prefill", contenders, rounds=3)
     print_ratio(rates, "inferprof", "llama.cpp")
     print_ratio(rates, "inferprof", "transformers")
 
