@@ -165,8 +165,11 @@ def test_unusable_options_are_named(bench, start, options, cause):
     assert (run.status, cause in run.err) == (2, True)
 
 
-def test_a_bad_line_is_named(bench, start, tmp_path):
-    run = bench(start().url, "--prompts", write_lines(tmp_path / "p", {"prompt": "a"}, {"x": 1}))
+@pytest.mark.parametrize(
+    "line", [{"x": 1}, {"prompt": ""}, {"prompt": "\ud800"}, {"prompt": "a", "max_tokens": "few"}]
+)
+def test_a_bad_line_is_named(bench, start, tmp_path, line):
+    run = bench(start().url, "--prompts", write_lines(tmp_path / "p", {"prompt": "a"}, line))
     assert (run.status, "line 2" in run.err) == (2, True)
 
 

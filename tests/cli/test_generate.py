@@ -85,7 +85,7 @@ def test_a_file_gives_rows_in_its_own_order_and_refuses_only_bad_lines(run_file,
 
 def test_a_file_as_an_editor_saves_it(run_file):
     clean = run_file('{"prompt": "a\\u2028b", "max_tokens": 2}', "--format", "json").json
-    saved = '\ufeff{"Prompt": "a\u2028b", "MAX_TOKENS": 2.0, "seed": null}\r\n\r\n'
+    saved = '\ufeff{"Prompt": "a\u2028b", "MAX_TOKENS": 2.0, "seed": null, "messages": ""}\r\n\r\n'
     assert run_file(saved, "--format", "json").json == clean
 
 
@@ -106,6 +106,18 @@ def test_bad_arguments(generate, arguments, message):
     run = generate(*arguments)
     assert run.status == 2
     assert message in run.err
+
+
+def test_a_file_in_another_encoding_is_named(generate, tmp_path):
+    (path := tmp_path / "requests.jsonl").write_text('{"prompt": "a"}', encoding="utf-16")
+    run = generate("--requests", path)
+    assert (run.status, "UTF-16" in run.err) == (2, True)
+
+
+def test_the_output_never_replaces_the_requests(generate, tmp_path):
+    (path := tmp_path / "requests.json").write_text('{"prompt": "a"}')
+    assert generate("--requests", path, "--output", path).status == 2
+    assert path.read_text() == '{"prompt": "a"}'
 
 
 def test_record_makes_a_capture(generate, cli, tmp_path):

@@ -11,6 +11,7 @@ from inferprof.cli import engine_options
 from inferprof.cli.emit import note, warn
 from inferprof.cli.report import report
 from inferprof.cli.ui import ui
+from inferprof.default_model import DEFAULT_MODEL
 from inferprof.errors import InputError
 from inferprof.paths import cache_folder
 
@@ -37,7 +38,6 @@ def demo(
 
 
 def _have_default_model() -> bool:
-    from inferprof.engine import DEFAULT_MODEL
     from inferprof.tokens import model_folder
 
     note(f"Looking for {DEFAULT_MODEL}, a download of 270 MB ...")

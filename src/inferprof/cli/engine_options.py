@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from inferprof.cli.emit import note, warn
+from inferprof.default_model import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from inferprof.engine import Engine
@@ -25,7 +26,7 @@ Record = Annotated[Path | None, _option("Record the run into this folder.", meta
 
 def _settings_options(
     model: Annotated[
-        str | None, _option("A Hugging Face id or a folder.", show_default="SmolLM2-135M-Instruct")
+        str | None, _option("A Hugging Face id or a folder.", show_default=DEFAULT_MODEL)
     ] = None,
     backend: Annotated[str | None, _option("cpu (Numba) or torch.", show_default="cpu")] = None,
     device: Annotated[str | None, _option("The torch backend's device: cuda, npu:1, ...")] = None,
@@ -68,7 +69,7 @@ def given_fields(context: typer.Context, settings: type) -> dict[str, Any]:
 
 def open_engine(context: typer.Context) -> "Engine":
     """The engine that the options of `with_settings` describe."""
-    from inferprof.engine import DEFAULT_MODEL, Engine, EngineSettings
+    from inferprof.engine import Engine, EngineSettings
 
     settings = EngineSettings(**given_fields(context, EngineSettings))
     model = context.params["model"] or DEFAULT_MODEL

@@ -1,9 +1,7 @@
 """`inferprof tokens`: see how a text is cut into tokens."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, fields
-from itertools import cycle
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,15 +9,12 @@ import typer
 
 from inferprof.cli.emit import emit, warn
 from inferprof.cli.options import Format, FormatOption, Output, Top
+from inferprof.default_model import DEFAULT_MODEL
 from inferprof.errors import InputError
-from inferprof.output.text import printable
-from inferprof.table import Table
+from inferprof.paths import protect
 
 if TYPE_CHECKING:
-    from inferprof.tokens import Inspection, Token
-
-DEFAULT_TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_BACKGROUNDS = ("bright_cyan", "bright_yellow", "bright_green", "bright_magenta")
+    from inferprof.tokens import Inspection
 
 
 def tokens(
@@ -32,7 +27,7 @@ def tokens(
             "--tokenizer",
             "-t",
             metavar="T",
-            show_default=DEFAULT_TOKENIZER,
+            show_default=DEFAULT_MODEL,
             help="A Hugging Face or ModelScope id, a folder, a tokenizer.json or glm-4.5. "
             "Repeat it to compare.",
         ),
@@ -49,11 +44,13 @@ def tokens(
 
     Example: inferprof tokens "Hello 世界" --tokenizer openai-community/gpt2
     """
+    from inferprof.output.tokens import token_rows
     from inferprof.tokens import Tokenizer, inspect_text
     from inferprof.tokens.inspection import SAMPLES
 
+    protect([file] if file else [])
     text = _read_text(words, file)
-    loaded = [Tokenizer(name) for name in tokenizer or [DEFAULT_TOKENIZER]]
+    loaded = [Tokenizer(name) for name in tokenizer or [DEFAULT_MODEL]]
     results = {
         sample: [inspect_text(each, content, chat=chat) for each in loaded]
         for sample, content in (SAMPLES if text is None else {"": text}).items()
@@ -62,7 +59,7 @@ def tokens(
         for sample, inspections in results.items():
             _show(sample, inspections, top)
     else:
-        emit(_all_tokens(results), format, output, top)
+        emit(token_rows(results), format, output, top)
     for inspections in results.values():
         for inspection in inspections:
             if loss := inspection.loss:
@@ -84,88 +81,14 @@ def _read_text(words: list[str] | None, file: Path | None) -> str | None:
     return text if text or asked else None
 
 
-def _all_tokens(results: "dict[str, list[Inspection]]") -> Table:
-    """One row per token. The sample and the tokenizer get a column if there are several."""
-    from inferprof.tokens import Token
-
-    labels = ["sample"] * (len(results) > 1)
-    labels += ["tokenizer"] * any(len(inspections) > 1 for inspections in results.values())
-    rows = (
-        {"sample": sample, "tokenizer": inspection.tokenizer.name, **asdict(token)}
-        for sample, inspections in results.items()
-        for inspection in inspections
-        for token in inspection.tokens
-    )
-    return Table.from_dicts(rows, [*labels, *(field.name for field in fields(Token))])
-
-
 def _show(sample: str, inspections: "Sequence[Inspection]", top: int | None) -> None:
+    from inferprof.output.tokens import headline, painted, token_tables
+
     if sample:
         typer.secho(f"== {sample} ==", bold=True)
     for inspection in inspections:
-        typer.secho(_headline(inspection), bold=True)
-        typer.echo("".join(_painted(inspection.tokens)) + "\n")
-    if len(inspections) > 1 and len({inspection.text for inspection in inspections}) == 1:
-        tables = [_side_by_side(inspections)]
-    else:
-        tables = [_readable(inspection.tokens) for inspection in inspections]
-    for table in tables:
+        typer.secho(headline(inspection), bold=True)
+        typer.echo("".join(painted(inspection.tokens, colour=sys.stdout.isatty())) + "\n")
+    for table in token_tables(inspections):
         emit(table, Format.TABLE, top=top)
         print()
-
-
-def _headline(inspection: "Inspection") -> str:
-    added = sum(token.added for token in inspection.tokens)
-    return (
-        f"{printable(inspection.tokenizer.name)}: vocabulary {inspection.tokenizer.vocab_size:,}; "
-        f"{len(inspection.tokens):,} tokens{f' ({added:,} added)' if added else ''} "
-        f"for {len(inspection.text):,} characters; "
-        f"round trip {'NOT exact' if inspection.loss else 'exact'}"
-    )
-
-
-def _painted(tokens: "Sequence[Token]") -> Iterator[str]:
-    """The text with a colour per token or, where there is no colour, a bar after each."""
-    backgrounds = cycle(_BACKGROUNDS)
-    for token in tokens:
-        shown = f"⟨{token.piece}⟩" if token.special else token.text
-        shown = printable(shown) if shown else "·"
-        if not sys.stdout.isatty():
-            yield f"{shown}│"
-        elif token.added:
-            yield typer.style(shown, dim=True, underline=token.special)
-        else:
-            yield typer.style(shown, fg="black", bg=next(backgrounds), underline=token.special)
-        if token.text.endswith("\n"):
-            yield "\n"
-
-
-def _readable(tokens: "Sequence[Token]") -> Table:
-    return Table(
-        ("id", "piece", "text", "start", "end", "note"),
-        lambda: (
-            (token.id, token.piece, f'"{token.text}"', token.start, token.end, _note(token))
-            for token in tokens
-        ),
-    )
-
-
-def _note(token: "Token") -> str:
-    notes = {
-        "special": token.special,
-        "added": token.added,
-        f"part of {token.part_of}": token.part_of,
-    }
-    return ", ".join(note for note, applies in notes.items() if applies)
-
-
-def _side_by_side(inspections: "Sequence[Inspection]") -> Table:
-    from inferprof.tokens.inspection import align
-
-    def cell(group: "list[Token]") -> str:
-        return " ".join(f"{token.piece}({token.id})" for token in group)
-
-    return Table(
-        ["text", *(inspection.tokenizer.name for inspection in inspections)],
-        lambda: ([f'"{text}"', *map(cell, groups)] for text, groups in align(inspections)),
-    )

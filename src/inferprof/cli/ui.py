@@ -12,7 +12,7 @@ from inferprof.capture.setup import Setup
 from inferprof.cli.emit import note
 from inferprof.cli.opening import read_capture, title_of
 from inferprof.cli.options import Chip, KvDtype, Model, Paths, SloOption, Tp, WeightDtype
-from inferprof.cli.tokens import DEFAULT_TOKENIZER
+from inferprof.default_model import DEFAULT_MODEL
 from inferprof.slo import Slo
 
 if TYPE_CHECKING:
@@ -73,4 +73,4 @@ def _likely_tokenizer(capture: "Capture") -> str:
     from inferprof.tokens.hub import is_hub_id
 
     named = capture.setup.model or capture.metadata.get("model", "")
-    return named if is_hub_id(named) else DEFAULT_TOKENIZER
+    return named if is_hub_id(named) else DEFAULT_MODEL

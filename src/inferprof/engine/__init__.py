@@ -1,11 +1,11 @@
 """An inference engine that records itself. See docs/engine.md."""
 
+from inferprof.default_model import DEFAULT_MODEL
 from inferprof.engine.engine import Engine
 from inferprof.engine.outputs import FinishReason, Output, Statistics, Update, join_updates
 from inferprof.engine.sampling.watermark import watermark_z_score
 from inferprof.engine.settings import (
     BLOCK_TOKENS,
-    DEFAULT_MODEL,
     EngineSettings,
     SamplingSettings,
     SettingError,

@@ -33,7 +33,6 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True):
     max_position_embeddings: Size
     num_key_value_heads: Size | None = None
     head_dim: Size | None = None
-    hidden_act: str = "silu"
     rms_norm_eps: float = 1e-6
     tie_word_embeddings: bool = False
     rope_theta: float = 10_000

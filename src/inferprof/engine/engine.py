@@ -11,6 +11,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Self
 
+from inferprof.default_model import DEFAULT_MODEL
 from inferprof.engine.blocks import BlockPool
 from inferprof.engine.loop import Loop, Step
 from inferprof.engine.model import Model
@@ -19,7 +20,6 @@ from inferprof.engine.recording.recorder import Recorder
 from inferprof.engine.request import Admission, Callback, Prompt, Request
 from inferprof.engine.settings import (
     BLOCK_TOKENS,
-    DEFAULT_MODEL,
     EngineSettings,
     SamplingSettings,
     SettingError,

@@ -8,7 +8,6 @@ from typing import Any
 
 from inferprof.errors import InputError
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BLOCK_TOKENS = 16
 MAX_SEQUENCES = 128
 MAX_TOP_LOGPROBS = 20

@@ -51,9 +51,7 @@ class _HuggingFace:
                     self.repository, allow_patterns=list(self.files), local_files_only=offline
                 )
             )
-        except (
-            Exception
-        ) as error:  # The client raises its HTTP library's errors as well as its own.
+        except Exception as error:  # The client raises its HTTP library's errors too.
             raise _UnavailableError(f"Hugging Face: {_cause(error)}") from error
         needed = self.files[0]
         if not any(folder.glob(needed)):

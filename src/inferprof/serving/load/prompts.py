@@ -4,10 +4,11 @@ import random
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import msgspec
 
+from inferprof.engine.request_lines import Line, parse_line, read_lines
 from inferprof.errors import InputError
 from inferprof.serving.load.client import Body, Client
 
@@ -21,11 +22,10 @@ _TOKEN_IDS = range(32, 128)  # Even a vocabulary of single bytes has these.
 _MOST_SPECIAL_TOKENS = 2
 _TRIAL_LENGTH = 16
 _TRIALS = 3
-_PROMPT_KEYS = ("prompt", "prompt_token_ids", "messages")
 
 
 class _Numbers(TypedDict, total=False):
-    """The fields that are read leniently, since exports write 12 as "12" or 12.0."""
+    """The fields that are read leniently, since exports write 12 as "12"."""
 
     prompt_token_ids: list[int]
     max_tokens: int
@@ -78,29 +78,20 @@ async def _tokens_beyond_words(client: Client, rng: random.Random) -> int:
 
 def read_requests(path: Path, default_max_tokens: int) -> list[Body]:
     """One request per line of a JSON Lines file. Fields besides the prompt are sent as they are."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     requests = []
-    for number, line in enumerate(lines, start=1):
+    for number, text in read_lines(path).items():
         try:
-            if line.strip():
-                requests.append(_request(line, default_max_tokens))
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f'{path}, line {number}: {error}. A line looks like {{"prompt": "Hi"}}.'
-            ) from None
-    if not requests:
-        raise InputError(f"{path} holds no request.")
+            requests.append(_request(parse_line(text), default_max_tokens))
+        except (InputError, ValueError, RecursionError) as error:
+            raise InputError(f"{path}, line {number + 1}: {error}") from None
     return requests
 
 
-def _request(line: str, default_max_tokens: int) -> Body:
-    written = msgspec.json.decode(line, type=dict[str, Any])
-    fields = {key.strip().lower(): value for key, value in written.items() if value is not None}
-    if sum(bool(fields.get(key)) for key in _PROMPT_KEYS) != 1:
-        raise ValueError(f"it needs exactly one of {', '.join(_PROMPT_KEYS)}")
+def _request(line: Line, default_max_tokens: int) -> Body:
+    if not line.prompt:
+        raise InputError(f"{line.prompt_field} is empty.")
+    fields = {line.prompt_field: line.prompt, **line.settings}
+    msgspec.json.encode(fields)  # What cannot be sent is refused now, not in mid-run.
     fields |= msgspec.convert(fields, _Numbers, strict=False)
     if "prompt_token_ids" in fields:
         fields["prompt"] = fields.pop("prompt_token_ids")
