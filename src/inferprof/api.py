@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from inferprof.analysis import notices, operators
 from inferprof.analysis.kernel_limits import kernel_notices
-from inferprof.analysis.selection import Filter, Selection
+from inferprof.analysis.selection import Filter, Selection, View
 from inferprof.analysis.sql import sql
 from inferprof.capture.setup import Setup
 from inferprof.capture.store import Capture
@@ -177,7 +177,7 @@ class Profile:
 
         `filters` maps columns to text that they must contain, or lists `COLUMN=TEXT` strings.
         """
-        view = operators.View(Selection(kind, rank, step, phase), _parse(filters), sort, top)
+        view = View(Selection(kind, rank, step, phase), _parse(filters), sort, top)
         return operators.ops(self._capture, by, view, baseline._capture if baseline else None)
 
     def calls(
@@ -193,7 +193,7 @@ class Profile:
         baseline: "Profile | None" = None,
     ) -> Table:
         """Every execution, with its shapes and counters. The arguments are those of `ops`."""
-        view = operators.View(Selection(kind, rank, step, phase), _parse(filters), sort, top)
+        view = View(Selection(kind, rank, step, phase), _parse(filters), sort, top)
         return operators.calls(self._capture, view, baseline._capture if baseline else None)
 
     def compare(self, baseline: "Profile", *, by: str | None = None) -> Table:

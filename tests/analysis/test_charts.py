@@ -5,8 +5,8 @@ from support.viewer import MARKUP, write_trace
 
 from inferprof.analysis.load import gauges, histograms
 from inferprof.analysis.operator_charts import operator_charts
-from inferprof.analysis.operators import View
 from inferprof.analysis.requests import requests
+from inferprof.analysis.selection import View
 from inferprof.analysis.step_points import step_points
 from inferprof.analysis.waterfall import waterfall
 from inferprof.engine.demo import SHIPPED_RECORDING

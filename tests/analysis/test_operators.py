@@ -110,6 +110,18 @@ def test_executions_are_paired_in_order_of_start(new, old):
     ]
 
 
+@pytest.mark.parametrize("sort", [None, "name", "baseline_start_us:asc", "limit_us"])
+def test_the_first_of_many_executions_are_those_of_the_whole_table(new, old, sort, monkeypatch):
+    monkeypatch.setattr("inferprof.analysis.operators.MANY_EXECUTIONS", 0)
+    profile, baseline = inferprof.open(new), inferprof.open(old)
+    for wanted in (
+        {"sort": sort, "baseline": baseline},
+        {"sort": sort, "baseline": baseline, "filters": ["name=gone"]},
+        {"sort": sort and sort.removeprefix("baseline_")},
+    ):
+        assert list(profile.calls(top=3, **wanted)) == list(profile.calls(**wanted))[:3]
+
+
 def test_rank_step_and_phase_select(tmp_path):
     for rank in (0, 1):
         trace = (

@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from inferprof.analysis.notices import Notice, note, warning
+from inferprof.analysis.tallies import tallies
 from inferprof.capture.setup import Setup
-from inferprof.capture.store import Capture
+from inferprof.capture.store import Capture, setup_free
 from inferprof.errors import InputError
 from inferprof.limits.chips import Chip, known_chips, load_chip
 from inferprof.limits.chips.files import chip_from_toml
@@ -61,6 +62,7 @@ def baseline_setup(capture: Capture, baseline: Capture) -> Setup:
     return replace(capture.setup, chip=None) if other - own else capture.setup
 
 
+@setup_free
 def recorded_chips(capture: Capture) -> dict[int, Recognition]:
     """As `chips`, from the capture alone."""
     alike = capture.rows(
@@ -106,5 +108,5 @@ def _largest_blocks(capture: Capture) -> dict[str, Any]:
                 max(blocks) FILTER ({cube})) AS cube_blocks,
             max(blocks) FILTER (unit IN ('AI_VECTOR_CORE', 'MIX_AIV') OR class = 'elementwise')
                 AS vector_blocks
-        FROM kernels"""
+        FROM ({capture.once(tallies)})"""
     )[0]

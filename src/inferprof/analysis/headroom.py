@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from inferprof.analysis.kernel_limits import limited_kernels
-from inferprof.analysis.operators import View, ops
-from inferprof.analysis.selection import Selection
+from inferprof.analysis.kernel_limits import limited_kernels, limited_tallies
+from inferprof.analysis.operators import ops
+from inferprof.analysis.selection import Selection, View
 from inferprof.analysis.steps import step_rows
 from inferprof.capture.store import Capture
 
 # A class is taken as a whole once this much of its time has no limit from shapes.
 _UNLIMITED_SHARE = 0.5
+_MODELLED = "kind = 'compute' AND class IN ('matmul', 'moe')"
 
 
 def top_operators(capture: Capture, top: int) -> list[dict[str, Any]]:
@@ -45,7 +46,10 @@ def _classes_without_shapes(capture: Capture) -> Iterator[dict[str, Any]]:
         for step in capture.once(step_rows)
         if "class_limits_us" in step and "limit_note" not in step
     }
-    if not limits:
+    unlimited = (
+        f"SELECT true FROM ({limited_tallies(capture)}) WHERE {_MODELLED} AND limit_us IS NULL"
+    )
+    if not limits or not capture.value(unlimited):
         return
     by_class = defaultdict(list)
     for row in capture.rows(
@@ -53,7 +57,7 @@ def _classes_without_shapes(capture: Capture) -> Iterator[dict[str, Any]]:
             coalesce(sum(duration_ns) FILTER (limit_us IS NULL), 0) / 1000 AS unlimited_us,
             list(DISTINCT type) AS types
         FROM ({limited_kernels(capture)})
-        WHERE kind = 'compute' AND class IN ('matmul', 'moe') GROUP BY ALL"""
+        WHERE {_MODELLED} GROUP BY ALL"""
     ):
         if limit_us := limits.get((row["rank"], row["step"]), {}).get(row["class"]):
             by_class[row["class"]].append(row | {"limit_us": limit_us})

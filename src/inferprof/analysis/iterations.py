@@ -3,7 +3,7 @@
 import numpy as np
 
 from inferprof.capture.intervals import Coverage, Integers
-from inferprof.capture.store import Capture
+from inferprof.capture.store import Capture, setup_free
 
 HOST_STEPS = """
     WITH timed AS (
@@ -38,6 +38,7 @@ def idle_ns(capture: Capture, start_ns: Integers, end_ns: Integers) -> Integers:
     return end_ns - start_ns - lives.between(start_ns, end_ns)
 
 
+@setup_free
 def _lives(capture: Capture) -> Coverage:
     """A request whose arrival or end is not recorded lives from its first step, or to its last."""
     found = capture.arrays(

@@ -2,15 +2,22 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from inferprof.analysis.chips import chip_notices, chips
-from inferprof.analysis.kernel_limits import CALL_FIELDS, CALL_KEY, over_costs
+from inferprof.analysis.kernel_limits import (
+    AMOUNTS,
+    CALL_FIELDS,
+    CALL_KEY,
+    over_costs,
+    tallied_with_limits,
+)
 from inferprof.analysis.notices import Notice, note, warning
 from inferprof.analysis.served_model import served_model
 from inferprof.analysis.step_work import batch_of, has_lengths
+from inferprof.analysis.tallies import tallies
 from inferprof.capture.cache import Entry
 from inferprof.capture.database import literal, read_parquet
 from inferprof.capture.store import Capture
@@ -32,17 +39,45 @@ def store_costs(capture: Capture, folder: Path) -> Entry:
     notices = chip_notices(capture)
     if by_steps and (served := capture.once(served_model)):
         notices += served.notices
-    if not (by_shapes or by_steps):
-        return Entry({}, {"notices": notices})
-    files = {name: [folder / f"{name}.parquet"] for name in ("costs", "calls", "steps")}
-    tables = {
-        "costs": _as_query(by_shapes + by_steps, _COST_TYPES),
-        "calls": _calls_of_several_kernels(read_parquet(files["costs"])),
-        "steps": _as_query(by_steps, _STEP_TYPES),
-    }
-    for name, query in tables.items():
-        capture.value(f"COPY ({query}) TO {literal(str(files[name][0]))} (FORMAT parquet)")
-    return Entry(files, {"notices": [*notices, *_beaten(capture, over_costs(files))]})
+    files: dict[str, list[Path]] = {}
+
+    def store(name: str, query: str) -> str:
+        files[name] = [folder / f"{name}.parquet"]
+        capture.save(query, *files[name])
+        return read_parquet(files[name])
+
+    shared = "false"
+    if by_shapes or by_steps:
+        stored_costs = store("costs", _as_query(by_shapes + by_steps, _COST_TYPES))
+        calls = store("calls", _calls_of_several_kernels(stored_costs))
+        steps = store("steps", _as_query(by_steps, _STEP_TYPES))
+        shared = f"EXISTS ({calls}) OR class IN (SELECT class {steps})"
+    limited = store("tallies", _limited_tallies(capture, files, shared))
+    return Entry(files, {"notices": [*notices, *_beaten(capture, limited)]})
+
+
+def _limited_tallies(capture: Capture, files: Mapping[str, list[Path]], shared: str) -> str:
+    """A tally's kernels each have the limit of its shortest.
+
+    The kernels of a class are read again only if some beat their limit, or meet the condition for
+    having it `shared` with others.
+    """
+    shortest = over_costs(
+        files,
+        f"""SELECT *, min_ns AS duration_ns, NULL::BIGINT AS call, NULL::BIGINT AS step
+        {capture.once(tallies)}""",
+    )
+    uneven = capture.rows(
+        f"SELECT DISTINCT class FROM ({shortest}) WHERE limit_note NOT NULL OR {shared}"
+    )
+    again = f"coalesce(class, '') IN [{', '.join(literal(row['class'] or '') for row in uneven)}]"
+    even = f"""SELECT * EXCLUDE (duration_ns, call, step)
+            REPLACE ({", ".join(f"count * {name} AS {name}" for name in AMOUNTS)})
+        FROM ({shortest}) WHERE NOT {again}"""
+    if not uneven:
+        return even
+    one_by_one = tallied_with_limits(over_costs(files, f"FROM kernels WHERE {again}"))
+    return f"{even} UNION ALL BY NAME {one_by_one}"
 
 
 def _calls_of_several_kernels(costs: str) -> str:
@@ -70,8 +105,8 @@ def _call_costs(capture: Capture) -> Iterator[_Row]:
     fields = ", ".join(f"{cell} AS {name}" for name, cell in CALL_FIELDS.items())
     for chip, ranks in ranks_by_chip.items():
         distinct = capture.rows(
-            f"""SELECT {CALL_KEY} AS key, {fields}, list(DISTINCT rank) AS ranks FROM kernels
-            WHERE kind = 'compute' AND rank IN {ranks}
+            f"""SELECT {CALL_KEY} AS key, {fields}, list(DISTINCT rank) AS ranks
+            FROM ({capture.once(tallies)}) WHERE kind = 'compute' AND rank IN {ranks}
                 AND type NOT NULL AND input_shapes NOT NULL AND input_dtypes NOT NULL
             GROUP BY ALL"""
         )
@@ -107,8 +142,8 @@ def _attention_costs(capture: Capture, keys_with_cost: set[int]) -> Iterator[_Ro
 
 def _beaten(capture: Capture, limited: str) -> Iterator[Notice]:
     for row in capture.rows(
-        f"""SELECT limit_note, count(*) AS count,
-            arg_max(type, limit_us - duration_ns / 1000) AS worst
+        f"""SELECT limit_note, sum(count)::BIGINT AS count,
+            arg_max(type, limit_us / count - min_ns / 1000) AS worst
         FROM ({limited}) WHERE limit_note NOT NULL GROUP BY ALL ORDER BY 1 DESC"""
     ):
         which = f"{row['count']:,} of the kernels, such as {row['worst'][:60]}, took less than"

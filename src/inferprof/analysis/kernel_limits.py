@@ -6,6 +6,7 @@ from pathlib import Path
 import duckdb
 
 from inferprof.analysis.notices import Notice
+from inferprof.analysis.tallies import tallied
 from inferprof.capture import cache
 from inferprof.capture.database import read_parquet
 from inferprof.capture.store import Capture
@@ -36,16 +37,26 @@ def limited_kernels(capture: Capture) -> str:
     return over_costs(capture.once(_stored).files)
 
 
+def limited_tallies(capture: Capture) -> str:
+    """A query for all kernels, as `tallied_with_limits` gives them."""
+    return read_parquet(capture.once(_stored).files["tallies"])
+
+
+def tallied_with_limits(limited: str) -> str:
+    """Some of `limited_kernels`, `tallied` also by LIMIT_TEXTS, with AMOUNTS summed."""
+    return tallied(limited, *LIMIT_TEXTS, *(f"sum({name}) AS {name}" for name in AMOUNTS))
+
+
 def kernel_notices(capture: Capture) -> list[Notice]:
     return list(capture.once(_stored).facts["notices"])
 
 
-def over_costs(files: Mapping[str, list[Path]]) -> str:
+def over_costs(files: Mapping[str, list[Path]], kernels: str = "FROM kernels") -> str:
     """Kernels that do one piece of work together share its cost in proportion to their times."""
-    if not files:
+    if "costs" not in files:
         amounts = (f"NULL::DOUBLE AS {name}" for name in AMOUNTS)
         texts = (f"NULL::VARCHAR AS {name}" for name in LIMIT_TEXTS)
-        return f"SELECT *, {', '.join([*amounts, *texts])} FROM kernels"
+        return f"SELECT *, {', '.join([*amounts, *texts])} FROM ({kernels})"
     costs, calls, steps = (read_parquet(files[name]) for name in ("costs", "calls", "steps"))
     return f"""
         WITH keyed AS (
@@ -53,7 +64,7 @@ def over_costs(files: Mapping[str, list[Path]]) -> str:
                 CASE kind WHEN 'compute' THEN coalesce(steps.key, calls.key, {CALL_KEY}) END AS key,
                 coalesce(duration_ns / nullif(coalesce(steps.whole_ns, calls.whole_ns), 0), 1)
                     AS part
-            FROM kernels
+            FROM ({kernels}) AS kernels
             LEFT JOIN ({calls}) AS calls USING (rank, call)
             LEFT JOIN ({steps}) AS steps USING (rank, step, class))
         SELECT keyed.* EXCLUDE (key, part),

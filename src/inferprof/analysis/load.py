@@ -3,7 +3,7 @@
 from typing import Any
 
 from inferprof.analysis.requests import LATENCIES
-from inferprof.capture.store import Capture
+from inferprof.capture.store import Capture, setup_free
 
 _METRICS = ("queue_ms", "ttft_ms", "tpot_ms", "e2e_ms")
 _BINS = 24
@@ -29,6 +29,7 @@ _CHANGES = """
         WHERE name = 'kv_blocks_used' AND blocks > 0"""
 
 
+@setup_free
 def histograms(capture: Capture) -> dict[str, list[dict[str, Any]]]:
     """For each latency that complete requests have, its bins that are not empty."""
     found = {metric: _histogram(capture, metric) for metric in _METRICS}
@@ -49,6 +50,7 @@ def _histogram(capture: Capture, metric: str) -> list[dict[str, Any]]:
     )
 
 
+@setup_free
 def gauges(capture: Capture) -> dict[str, dict[str, list[float]]]:
     """`time_ms` and `value` by gauge. Where samples crowd, the highest and the last are kept."""
     rows = capture.rows(

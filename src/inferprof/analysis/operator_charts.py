@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from inferprof.analysis.chips import chips
-from inferprof.analysis.operators import View, executions
+from inferprof.analysis.executions import selected_tallies
+from inferprof.analysis.selection import View
 from inferprof.capture.store import Capture
 from inferprof.limits.chips import Chip
 
@@ -19,11 +20,12 @@ def operator_charts(capture: Capture, view: View) -> dict[str, Any]:
     """`slices` by type, unit and class; the `points` that took longest; and each chip's `roofs`."""
     groups = capture.rows(
         f"""SELECT type, unit, class, CASE WHEN placed THEN input_shapes END AS input_shapes,
-            count(*) AS count, sum(duration_ns) / 1000 AS total_us, sum(limit_us) AS limit_us,
+            sum(count)::BIGINT AS count, sum(total_ns) / 1000 AS total_us,
+            sum(limit_us) AS limit_us,
             CASE WHEN placed THEN sum(flops) / sum(moved_bytes) END AS flops_per_byte,
             CASE WHEN placed THEN sum(flops) / total_us * 1e6 END AS flops_per_s
-        FROM (SELECT *, flops > 0 AND moved_bytes > 0 AND duration_ns > 0 AS placed
-            FROM ({executions(capture, view)}))
+        FROM (SELECT *, flops > 0 AND moved_bytes > 0 AND total_ns > 0 AS placed
+            FROM ({selected_tallies(capture, view)}))
         GROUP BY 1, 2, 3, 4, placed ORDER BY total_us DESC, 1, 4"""
     )
     distinct_chips = dict.fromkeys(each.chip for each in capture.once(chips).values())

@@ -2,20 +2,23 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean, median, mode
 from typing import Any
 
 from inferprof.analysis.chips import chips
 from inferprof.analysis.findings import finding_notices, findings
+from inferprof.analysis.findings.crowds import crowds
 from inferprof.analysis.headroom import top_operators
 from inferprof.analysis.kernel_limits import kernel_notices
 from inferprof.analysis.ledger import ledger
 from inferprof.analysis.ledger.requests import request_ledger
 from inferprof.analysis.notices import notices
-from inferprof.analysis.operators import View, ops
+from inferprof.analysis.operators import ops
 from inferprof.analysis.ranks import ranks
-from inferprof.analysis.selection import Selection
+from inferprof.analysis.selection import Selection, View
 from inferprof.analysis.serving import serving
+from inferprof.analysis.stages import stage_times
 from inferprof.analysis.step_limits import step_notices
 from inferprof.analysis.steps import step_rows
 from inferprof.capture.schema import PHASES
@@ -28,23 +31,30 @@ Rows = Sequence[dict[str, Any]]
 
 
 def report(capture: Capture, slo: Slo | None = None) -> dict[str, Any]:
-    devices = list(ranks(capture))
+    with ThreadPoolExecutor(1) as beside:
+        # These are the store's work, and the rest is mostly Python's, which has a single core.
+        limits_said = beside.submit(kernel_notices, capture)
+        beside.submit(capture.once, stage_times)
+        beside.submit(capture.once, crowds)
+        served = beside.submit(serving, capture, slo)
+        waits = beside.submit(capture.once, request_ledger)
+        devices, steps = list(ranks(capture)), capture.once(step_rows)
+        parts, found = capture.once(ledger), capture.once(findings)
     has_kernels = any(device["kernels"] for device in devices)
     everything = Selection(kind="all")
-    steps = capture.once(step_rows)
-    said = [*notices(capture), *kernel_notices(capture), *finding_notices(capture)]
+    said = [*notices(capture), *limits_said.result(), *finding_notices(capture)]
     said += (each for each in step_notices(capture, steps) if each not in said)
     return {
         "capture": _overview(capture, devices),
-        "requests": serving(capture, slo),
+        "requests": served.result(),
         "time": _time(devices),
         "phases": _phases(steps),
         "classes": list(ops(capture, "class", View(everything))) if has_kernels else [],
         "operators": top_operators(capture, TOP_OPERATORS) if has_kernels else [],
         "ranks": devices,
-        "findings": capture.once(findings),
-        "ledger": capture.once(ledger),
-        "request_ledger": capture.once(request_ledger),
+        "findings": found,
+        "ledger": parts,
+        "request_ledger": waits.result(),
         "notices": sorted(said, key=lambda notice: notice["level"] != "warning"),
     }
 

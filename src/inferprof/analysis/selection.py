@@ -1,7 +1,7 @@
 """Which kernels a view is about, and how its rows are filtered and sorted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from inferprof.capture.database import identifier, literal
 from inferprof.capture.schema import KINDS, PHASES
@@ -43,6 +43,11 @@ class Selection:
     def where(self) -> str:
         return " AND ".join(["true", *self.conditions().values()])
 
+    def of_tallies(self, tallies: str) -> str:
+        """The selected ones. They have a phase, but no step."""
+        phase = "true" if self.phase is None else f"phase = {literal(self.phase)}"
+        return f"FROM ({tallies}) WHERE {replace(self, phase=None).where} AND {phase}"
+
     def require_kernels(self, capture: Capture, what: str = "The capture") -> None:
         """Raise, naming what is there, if nothing is selected."""
         if capture.value(f"SELECT true FROM kernels WHERE {self.where} LIMIT 1"):
@@ -81,8 +86,22 @@ class Filter:
         return f"{cell} = {text}" if self.exact else f"contains(lower({cell}), lower({text}))"
 
 
+@dataclass(frozen=True)
+class View:
+    """Which rows are wanted, and in what order."""
+
+    selection: Selection = field(default_factory=Selection)
+    filters: Sequence[Filter] = ()
+    sort: str | None = None
+    top: int | None = None
+
+
 def filtered(query: str, filters: Sequence[Filter]) -> str:
     return f"FROM ({query}) WHERE {' AND '.join(['true', *(f.condition for f in filters)])}"
+
+
+def sort_column(sort: str) -> str:
+    return sort.strip().lower().partition(":")[0]
 
 
 def ordering(sort: str, columns: Sequence[str], text_columns: Sequence[str]) -> str:
@@ -91,7 +110,7 @@ def ordering(sort: str, columns: Sequence[str], text_columns: Sequence[str]) -> 
     Figures default to the largest first and differences to the largest of either sign; names and
     positions default to rising order.
     """
-    column, _, direction = sort.strip().lower().partition(":")
+    column, direction = sort_column(sort), sort.strip().lower().partition(":")[2]
     one_of("sort column", column, columns)
     if direction:
         one_of("sort direction", direction, ("asc", "desc"))

@@ -12,7 +12,7 @@ from inferprof.analysis.iterations import HOST_STEPS, idle_ns
 from inferprof.capture.database import literal
 from inferprof.capture.intervals import Integers, parents
 from inferprof.capture.step_marks import STEP_RANGE
-from inferprof.capture.store import Capture
+from inferprof.capture.store import Capture, setup_free
 
 NONE = -1
 _OWN_NAMES = ("Start", "AllTime", "Idle")
@@ -97,6 +97,7 @@ class StageTimes:
     """Process and thread."""
 
 
+@setup_free
 def stage_times(capture: Capture) -> StageTimes:
     """Use it through `capture.once`. A step whose end was not recorded is left out."""
     found = capture.arrays(

@@ -1,16 +1,13 @@
 """Each step's batch, its length on the device, and what filled that length."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import defaultdict
 from typing import Any
 
-import numpy as np
-
-from inferprof.analysis.iterations import host_durations_ns, idle_ns
+from inferprof.analysis.device_times import device_times
+from inferprof.analysis.iterations import host_durations_ns
 from inferprof.analysis.step_limits import LIMIT_COLUMNS, add_limits
-from inferprof.analysis.timeline import TIME_COLUMNS, Timeline, timeline
-from inferprof.capture.intervals import Coverage, Integers
-from inferprof.capture.store import Capture
+from inferprof.analysis.timeline import TIME_COLUMNS
+from inferprof.capture.store import Capture, setup_free
 from inferprof.errors import InputError
 from inferprof.table import Table
 
@@ -18,16 +15,6 @@ COLUMNS = (
     *("rank", "step", "phase", "inferred", "requests", "prefill_tokens", "decode_tokens"),
     *("kernels", "duration_us", "host_us", *TIME_COLUMNS, *LIMIT_COLUMNS, "device", "start_us"),
 )
-
-
-@dataclass(frozen=True)
-class Windows:
-    """A device's time, divided among the steps that ran on it."""
-
-    line: Timeline
-    step: Integers
-    start_ns: Integers
-    end_ns: Integers
 
 
 def steps(capture: Capture, rank: int | None = None, phase: str | None = None) -> Table:
@@ -44,31 +31,30 @@ def steps(capture: Capture, rank: int | None = None, phase: str | None = None) -
 
 def step_rows(capture: Capture) -> list[dict[str, Any]]:
     """COLUMNS and those of the `steps` table and of `add_limits`, by rank and then by time."""
-    rows = capture.rows(
-        f"""
-        WITH counted AS (
-            SELECT rank, step, device, count_if(kind != 'memory') AS kernels
-            FROM kernels GROUP BY ALL)
-        SELECT steps.*, device, host_ns / 1000 AS host_us,
-            (start_ns - {capture.origin_ns}) / 1000 AS start_us,
-            coalesce(kernels,
-                CASE WHEN scheduler IS NULL AND rank IN (SELECT rank FROM counted) THEN 0 END)
-                AS kernels
-        FROM steps LEFT JOIN counted USING (rank, step) ORDER BY rank, start_ns, step, device"""
-    )
-    _time_on_host(capture, [row for row in rows if row["kernels"] is None])
-    by_key = {(row["rank"], row["device"], row["step"]): row for row in rows}
-    for each in windows(capture):
-        line = each.line
-        bounds = zip(each.start_ns.tolist(), each.end_ns.tolist(), strict=True)
-        times = line.split(each.start_ns, each.end_ns)
-        for step, (start_ns, end_ns), split in zip(each.step.tolist(), bounds, times, strict=True):
-            by_key[line.rank, line.device, step].update(
-                split,
-                start_us=(start_ns - capture.origin_ns) / 1000,
-                duration_us=(end_ns - start_ns) / 1000,
-            )
+    rows = [row.copy() for row in capture.once(measured_steps)]
     add_limits(capture, rows)
+    return rows
+
+
+@setup_free
+def measured_steps(capture: Capture) -> list[dict[str, Any]]:
+    """As `step_rows`, without the limits."""
+    devices = defaultdict(list)
+    for (rank, device), times in capture.once(device_times).items():
+        devices[rank].append((device, times.steps))
+    rows = []
+    for step in capture.rows(
+        f"""SELECT *, host_ns / 1000 AS host_us, (start_ns - {capture.origin_ns}) / 1000 AS start_us
+        FROM steps ORDER BY rank, start_ns, step"""
+    ):
+        own, number = devices[step["rank"]], step["step"]
+        ran = [
+            step | {"device": device} | times[number] for device, times in own if number in times
+        ]
+        # A service's step may lie outside the time in which its kernels were recorded.
+        kernels = 0 if own and step["scheduler"] is None else None
+        rows += ran or [step | {"device": None, "kernels": kernels}]
+    _time_on_host(capture, [row for row in rows if row["kernels"] is None])
     return rows
 
 
@@ -78,33 +64,3 @@ def _time_on_host(capture: Capture, rows: list[dict[str, Any]]) -> None:
     for row in rows:
         length_ns = lengths_ns.get((row["rank"], row["step"]))
         row["duration_us"] = None if length_ns is None else length_ns / 1000
-
-
-def windows(capture: Capture) -> Iterator[Windows]:
-    """One device at a time, since a timeline is as large as the device's work."""
-    for device in capture.rows("SELECT DISTINCT rank, device FROM kernels WHERE step NOT NULL"):
-        if line := timeline(capture, **device):
-            yield _windows_of(capture, line)
-
-
-def _windows_of(capture: Capture, line: Timeline) -> Windows:
-    """A step runs from its first work to the next step's, so the gap after it is its own."""
-    own = capture.arrays(
-        f"""SELECT step, min(start_ns) AS first_ns, max(start_ns + duration_ns) AS last_ns,
-            coalesce(max(start_ns + duration_ns) FILTER (kind = 'compute'), first_ns) AS computed_ns
-        FROM kernels WHERE {line.where} AND step NOT NULL GROUP BY step ORDER BY step"""
-    )
-    # Work that another stream starts early does not end a step that is still computing.
-    start_ns = own["first_ns"].copy()
-    start_ns[1:] = np.maximum(start_ns[1:], np.maximum.accumulate(own["computed_ns"])[:-1])
-    finished_ns = np.maximum(own["last_ns"], start_ns)
-    end_ns = np.append(start_ns[1:], finished_ns.max())
-    # The gap after a step is not its own if other steps or a pause in the recording lie in it, or
-    # if the server ran out of requests.
-    finished_ns = np.minimum(finished_ns, end_ns)
-    skips = np.append(np.diff(own["step"]) > 1, False)
-    pauses = capture.arrays(f"FROM blind_spots WHERE rank = {line.rank} AND cause = 'paused'")
-    paused_ns = Coverage(pauses["start_ns"], pauses["end_ns"]).between(finished_ns, end_ns)
-    unclaimed_ns = paused_ns + idle_ns(capture, finished_ns, end_ns)
-    cut = skips | (unclaimed_ns > 0)
-    return Windows(line, own["step"], start_ns, np.where(cut, finished_ns, end_ns))

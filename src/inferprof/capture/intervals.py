@@ -18,7 +18,6 @@ class Coverage:
         opens[1:] = starts[1:] > reach[:-1]
         self.start_ns: Integers = starts[opens]
         self.end_ns: Integers = reach[np.roll(opens, -1)]
-        self._before = np.concatenate(([0], np.cumsum(self.end_ns - self.start_ns)))
 
     def __or__(self, other: "Coverage") -> "Coverage":
         return Coverage(
@@ -28,15 +27,22 @@ class Coverage:
 
     def between(self, start_ns: ArrayLike, end_ns: ArrayLike) -> Integers:
         """How much of each window is covered."""
-        return self._until(np.asarray(end_ns)) - self._until(np.asarray(start_ns))
+        return covered_ns(self.start_ns, self.end_ns, start_ns, end_ns)
 
-    def _until(self, time_ns: Integers) -> Integers:
-        if not len(self.start_ns):
-            return np.zeros_like(time_ns)
-        begun = np.searchsorted(self.start_ns, time_ns, side="right")
-        unspent = np.where(begun > 0, np.maximum(self.end_ns[begun - 1] - time_ns, 0), 0)
-        covered: Integers = self._before[begun] - unspent
-        return covered
+
+def covered_ns(
+    start_ns: Integers, end_ns: Integers, from_ns: ArrayLike, to_ns: ArrayLike
+) -> Integers:
+    """How much of each window lies in intervals that are in order and do not overlap."""
+    if not len(start_ns):
+        return np.zeros_like(from_ns)
+    through_ns = end_ns - start_ns
+    np.cumsum(through_ns, out=through_ns)
+    times_ns = np.stack((from_ns, to_ns))
+    last = np.searchsorted(start_ns, times_ns, side="right") - 1
+    until_ns = np.where(last < 0, 0, through_ns[last] - np.maximum(end_ns[last] - times_ns, 0))
+    between_ns: Integers = until_ns[1] - until_ns[0]
+    return between_ns
 
 
 def parents(thread: NDArray[Any], end_ns: Integers) -> Integers:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from inferprof.capture import cache, database
@@ -14,11 +15,34 @@ from inferprof.paths import cache_folder
 from inferprof.table import Row, Table
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from numpy.typing import NDArray
 
 _QUERY_MEMORY_MB = 700
 _ROWS_PER_FETCH = 2048
 T = TypeVar("T")
+Analysis = TypeVar("Analysis", bound=Callable[["Capture"], object])
+_SETUP_FREE: set[Hashable] = set()
+
+
+def setup_free(compute: Analysis) -> Analysis:
+    """Marks an analysis that no chip or model changes, so that `with_setup` keeps its result."""
+    _SETUP_FREE.add(compute)
+    return compute
+
+
+class _Results:
+    """A thread that asks for what another is computing waits for it."""
+
+    def __init__(self) -> None:
+        self._found: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, Lock] = {}
+
+    def of(self, compute: Callable[["Capture"], T], capture: "Capture") -> T:
+        with self._locks.setdefault(compute, Lock()):
+            if compute not in self._found:
+                self._found[compute] = compute(capture)
+        return cast("T", self._found[compute])
 
 
 class Capture:
@@ -32,10 +56,14 @@ class Capture:
         """As the user named them."""
         self.origin_ns: int = entry.facts["origin_ns"]
         """The start of the capture, from which reported times count."""
-        self._results: dict[Hashable, Any] = {}
+        self._results, self._setup_free_results = _Results(), _Results()
         self._db = database.connect(cache_folder().resolve() / f"spill-{os.getpid()}-{id(self)}")
         threads = self.value("SELECT current_setting('threads')")
         self._db.execute(f"SET memory_limit = '{max(_QUERY_MEMORY_MB, 100 * threads)}MB'")
+        # Every query would parse the files' footers again. Their data is in the system's cache.
+        self._db.execute(
+            "SET GLOBAL parquet_metadata_cache = true; SET enable_external_file_cache = false"
+        )
         for table in TABLES:
             files = entry.files.get(table, [])
             self._db.execute(f"CREATE VIEW {table} AS {database.scan(table, files)}")
@@ -53,7 +81,9 @@ class Capture:
         )
 
     def with_setup(self, setup: Setup) -> "Capture":
-        return Capture(self._entry, self.paths, setup)
+        other = Capture(self._entry, self.paths, setup)
+        other._setup_free_results = self._setup_free_results
+        return other
 
     def cursor(self) -> database.Connection:
         return self._db.cursor()
@@ -85,8 +115,11 @@ class Capture:
                 )
             yield cursor
 
-    def rows(self, query: str) -> list[dict[str, Any]]:
+    def rows(self, query: str, **tables: "pa.Table | pa.RecordBatchReader") -> list[dict[str, Any]]:
+        """The query may also name `tables`."""
         with self.cursor() as cursor:
+            for name, table in tables.items():
+                cursor.register(name, table)
             names = [column[0] for column in cursor.execute(query).description]
             return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
@@ -98,19 +131,22 @@ class Capture:
 
     def arrays(self, query: str) -> Mapping[str, "NDArray[Any]"]:
         with self.cursor() as cursor:
-            return cast("Mapping[str, NDArray[Any]]", cursor.execute(query).fetchnumpy())
+            return cast("Mapping[str, NDArray[Any]]", cursor.sql(query).fetchnumpy())
 
     def once(self, compute: Callable[["Capture"], T]) -> T:
         """The result of an analysis that several others build on, computed the first time only."""
-        if compute not in self._results:
-            self._results[compute] = compute(self)
-        return cast("T", self._results[compute])
+        results = self._setup_free_results if compute in _SETUP_FREE else self._results
+        return results.of(compute, self)
 
     def derive(
         self, identity: Iterable[object], build: Callable[[Path], cache.Entry]
     ) -> cache.Entry:
         """As `once`, but kept in the cache. Queries may write and read the entry's files."""
         return cache.obtain(f"{self._derived}/{cache.key_of(identity)}", build)
+
+    def save(self, query: str, path: Path) -> None:
+        """Write a result as Parquet, into a folder of `derive`."""
+        self.value(f"COPY ({query}) TO {database.literal(str(path))} (FORMAT parquet)")
 
     @property
     def metadata(self) -> dict[str, str]:

@@ -10,9 +10,9 @@ from urllib.parse import urlencode
 import jinja2
 
 from inferprof import __version__
-from inferprof.analysis.operators import View, ops
+from inferprof.analysis.operators import ops
 from inferprof.analysis.requests import requests
-from inferprof.analysis.selection import Selection
+from inferprof.analysis.selection import Selection, View
 from inferprof.analysis.split import has_stages, split
 from inferprof.capture.store import Capture
 from inferprof.output import serving, text

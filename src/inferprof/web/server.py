@@ -5,9 +5,10 @@ import socket
 
 import uvicorn
 
+from inferprof.analysis.chips import chips
+from inferprof.analysis.served_model import served_model
 from inferprof.errors import InputError
 from inferprof.web.app import application
-from inferprof.web.routes.overview import verdict
 from inferprof.web.workspace import Workspace
 
 USUAL_PORT = 8765
@@ -30,8 +31,11 @@ def url_of(listener: socket.socket) -> str:
 
 
 def prepare(workspace: Workspace) -> uvicorn.Server:
-    """The report comes first: all pages build on its parts, and it finds a wrong option."""
-    verdict(workspace.sides().capture, workspace.slo)
+    """Raises InputError if the chip or the model that the viewer was started with is wrong."""
+    capture = workspace.capture()
+    if capture.setup.chip is not None:
+        capture.once(chips)
+    capture.once(served_model)
     config = uvicorn.Config(
         application(workspace), log_level="warning", timeout_graceful_shutdown=1, ws="none"
     )

@@ -3,10 +3,8 @@
 from dataclasses import replace
 from functools import lru_cache
 from threading import Lock
-from typing import NamedTuple
 
 from inferprof.analysis.chips import baseline_setup
-from inferprof.capture.setup import Setup
 from inferprof.capture.store import Capture
 from inferprof.errors import InputError
 from inferprof.limits.chips import known_chips
@@ -15,11 +13,6 @@ from inferprof.slo import Slo
 from inferprof.tokens.hub import is_hub_id
 
 _SETUPS_KEPT = 4
-
-
-class Sides(NamedTuple):
-    capture: Capture
-    baseline: Capture | None
 
 
 class Workspace:
@@ -35,27 +28,31 @@ class Workspace:
         slo: Slo | None = None,
     ) -> None:
         self.title, self.tokenizer, self.slo = title, tokenizer, slo
-        self._started_with = Sides(capture, baseline)
+        self.has_baseline = baseline is not None
+        self._setup, self._baseline = capture.setup, baseline
         self._lock = Lock()
-        self._under = lru_cache(_SETUPS_KEPT)(self._open)
+        self._under = lru_cache(_SETUPS_KEPT)(capture.with_setup)
+        self._baseline_for = lru_cache(_SETUPS_KEPT)(self._open_baseline)
 
-    def sides(
+    def capture(
         self, chip: str | None = None, model: str | None = None, tp: int | None = None
-    ) -> Sides:
+    ) -> Capture:
         if chip and chip not in chip_names():
             raise InputError(f"'{chip}' is no built-in chip. For a chip file, start with --chip.")
         if model:
             require_hub_id(model, "--model")
-        given = self._started_with.capture.setup
+        given = self._setup
         chip, model, tp = chip or given.chip, model or given.model, tp or given.tp
         with self._lock:
             return self._under(replace(given, chip=chip, model=model, tp=tp))
 
-    def _open(self, setup: Setup) -> Sides:
-        capture, baseline = self._started_with
-        if setup != capture.setup:
-            capture = capture.with_setup(setup)
-        return Sides(capture, baseline and baseline.with_setup(baseline_setup(capture, baseline)))
+    def baseline_for(self, capture: Capture) -> Capture | None:
+        with self._lock:
+            return self._baseline_for(capture)
+
+    def _open_baseline(self, capture: Capture) -> Capture | None:
+        baseline = self._baseline
+        return baseline and baseline.with_setup(baseline_setup(capture, baseline))
 
 
 def chip_names() -> list[str]:

@@ -1,4 +1,5 @@
 from collections import Counter
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
@@ -54,6 +55,14 @@ def test_a_hidden_part_of_a_kernel_takes_its_part_of_the_limit_along(tmp_path):
     trace.operator("aten::mm", 3, 3, SQUARE, BF16).kernel("gemm", 20, 40, at=4, stream=8)
     assert parts(trace.save(tmp_path / "t.json"), chip=toy_chip(tmp_path)) == pytest.approx(
         {"no known limit: norm": 30, "hardware limit": 10, "above limit: matmul": 10}
+    )
+
+
+def test_a_kernel_that_is_hidden_whole_leaves_the_limit_of_its_class_alone(tmp_path):
+    trace = Kineto().range(DECODE, 0, 50).operator("aten::mm", 0, 3, SQUARE, BF16)
+    trace.kernel("gemm", 10, 50, at=1).kernel("gemm", 20, 30, at=5, stream=8)
+    assert parts(trace.save(tmp_path / "t.json"), chip=toy_chip(tmp_path)) == pytest.approx(
+        {"hardware limit": 20, "above limit: matmul": 30}
     )
 
 
@@ -129,9 +138,11 @@ KERNELS = st.tuples(
 )
 
 
-@settings(max_examples=10)
+@settings(max_examples=5)
 @given(st.lists(KERNELS, min_size=3, max_size=25), st.booleans())
-def test_rows_add_up_however_kernels_overlap(tmp_path_factory, kernels, with_model):
+def test_rows_add_up_however_kernels_overlap_or_are_portioned(
+    tmp_path_factory, kernels, with_model
+):
     folder, trace = tmp_path_factory.mktemp("overlap"), Kineto()
     for start, name in ((0, step_name([(4, 4)])), (100, DECODE), (200, DECODE)):
         trace.range(name, start, 90)
@@ -141,9 +152,13 @@ def test_rows_add_up_however_kernels_overlap(tmp_path_factory, kernels, with_mod
             trace.operator("aten::mm", launch, 1, SQUARE, BF16)
         trace.kernel(name, launch + delay, length, at=launch, stream=stream, cat=cat)
     model = toy_model(folder) if with_model else None
-    assert_adds_up(
-        inferprof.open(trace.save(folder / "t.json"), chip=toy_chip(folder), model=model)
-    )
+    path = trace.save(folder / "t.json")
+    whole, by_step = (inferprof.open(path, chip=toy_chip(folder), model=model) for _ in range(2))
+    assert_adds_up(whole)
+    with patch("inferprof.analysis.portions.KERNELS_AT_ONCE", 1):
+        found = list(by_step.ledger())
+    assert found == [pytest.approx(row) for row in whole.ledger()]
+    assert [*by_step.ranks(), *by_step.steps()] == [*whole.ranks(), *whole.steps()]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import numpy as np
 
 from inferprof.analysis.compare.statistics import Floats
 from inferprof.analysis.stages import Kind, stage_times
-from inferprof.analysis.steps import step_rows
+from inferprof.analysis.steps import measured_steps
 from inferprof.capture.intervals import Integers
 from inferprof.capture.store import Capture
 
@@ -33,7 +33,7 @@ class Samples:
 
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
-        self._rows = [row for row in capture.once(step_rows) if row["duration_us"] is not None]
+        self._rows = [row for row in capture.once(measured_steps) if row["duration_us"] is not None]
         self._rows.sort(key=lambda row: row["step"])
         keys: dict[tuple[Any, ...], int] = {}
         numbers = [

@@ -19,7 +19,7 @@ from inferprof.analysis.findings.small_batches import small_batches
 from inferprof.analysis.findings.straggler import straggler
 from inferprof.analysis.findings.token_stages import token_stages
 from inferprof.analysis.notices import Notice, note
-from inferprof.capture.store import Capture
+from inferprof.capture.store import Capture, setup_free
 
 _RULES: tuple[Rule, ...] = (
     *(decode_stalled, queueing, straggler, exposed_communication),
@@ -49,6 +49,7 @@ def finding_notices(capture: Capture) -> list[Notice]:
     return [note("findings_withheld", message)] * capture.once(_is_incomplete)
 
 
+@setup_free
 def _is_incomplete(capture: Capture) -> bool:
     return bool(
         capture.value(

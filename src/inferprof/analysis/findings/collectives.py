@@ -5,7 +5,7 @@ transfer; whatever more the others spend, they wait.
 """
 
 from inferprof.analysis.findings.run import Row
-from inferprof.capture.store import Capture
+from inferprof.capture.store import Capture, setup_free
 
 _BY_RANK = """
     WITH numbered AS (
@@ -32,6 +32,7 @@ _BY_RANK = """
     FROM numbered JOIN collectives USING (series, length, place) GROUP BY rank ORDER BY rank"""
 
 
+@setup_free
 def collectives_by_rank(capture: Capture) -> list[Row]:
     """Over the collectives that a rank is seen to share with others.
 

@@ -1,8 +1,8 @@
 """Each step, with the requests that it served and those that it left waiting."""
 
 from inferprof.analysis.findings.run import Row
-from inferprof.analysis.steps import step_rows
-from inferprof.capture.store import Capture
+from inferprof.analysis.steps import measured_steps
+from inferprof.capture.store import Capture, setup_free
 
 _CROWDS = """
     WITH served AS (
@@ -42,6 +42,7 @@ _CROWDS = """
         ON used.rank = counted.rank AND counted.start_ns >= used.time_ns"""
 
 
+@setup_free
 def crowds(capture: Capture) -> list[Row]:
     """A row per step of each scheduler, where the steps' members are recorded.
 
@@ -50,7 +51,11 @@ def crowds(capture: Capture) -> list[Row]:
     the usual size would not fit.
     """
     rows = capture.rows(_CROWDS)
-    steps = {(step["rank"], step["step"]): step for step in capture.once(step_rows)} if rows else {}
+    steps = (
+        {(step["rank"], step["step"]): step for step in capture.once(measured_steps)}
+        if rows
+        else {}
+    )
     return [
         _crowd(row, step)
         for row in rows

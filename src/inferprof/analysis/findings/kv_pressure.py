@@ -18,7 +18,8 @@ def kv_pressure(run: Run) -> Iterator[Finding]:
     for step in run.capture.once(crowds):
         again_us = step["duration_us"] * step["recomputed_share"] if preemptions else 0
         held_us = step["held_us"] * step["cache_full"]
-        lost_us = min(held_us + again_us, step["duration_us"])
+        if not (lost_us := min(held_us + again_us, step["duration_us"])):
+            continue
         full_us = step["duration_us"] if held_us else 0
         steps.append(step | {"again_us": again_us, "full_us": full_us, "lost_us": lost_us})
     saving_us, full_us, again_us = (

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from inferprof.analysis.kernel_limits import limited_kernels
+from inferprof.analysis.kernel_limits import limited_tallies
 from inferprof.analysis.ledger import ledger
 from inferprof.analysis.ledger.parts import Kind
 from inferprof.analysis.ranks import ranks
@@ -73,17 +73,17 @@ class Run:
         """
         if not self.devices:
             return []
-        in_steps = "step NOT NULL" if self.device_steps else "true"
+        in_steps = "phase NOT NULL" if self.device_steps else "true"
         arguments = ("input_shapes", "input_dtypes", "input_formats", "output_shapes")
         credible = "FILTER (limit_us NOT NULL AND limit_note IS NULL)"
         return self.capture.rows(
             f"""SELECT coalesce(type, name) AS type, class, unit,
                 {", ".join(f"if(class = 'matmul', {each}, NULL) AS {each}" for each in arguments)},
-                count(*) AS calls, sum(duration_ns) / 1000 / {self.devices} AS total_us,
-                coalesce(sum(duration_ns) {credible}, 0) / 1000 / {self.devices} AS limited_us,
+                sum(count) AS calls, sum(total_ns) / 1000 / {self.devices} AS total_us,
+                coalesce(sum(total_ns) {credible}, 0) / 1000 / {self.devices} AS limited_us,
                 coalesce(sum(limit_us) {credible}, 0) / {self.devices} AS limit_us,
                 coalesce(sum(predicted_us) {credible}, 0) / {self.devices} AS predicted_us
-            FROM ({limited_kernels(self.capture)}) WHERE kind = 'compute' AND {in_steps}
+            FROM ({limited_tallies(self.capture)}) WHERE kind = 'compute' AND {in_steps}
             GROUP BY ALL ORDER BY total_us DESC, 1, 4"""
         )
 

@@ -1,45 +1,40 @@
 """The ledger: each phase's step time, in parts that add up to it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from inferprof.analysis.ledger.device import device_entries
+from inferprof.analysis.ledger.device import compute_entries
 from inferprof.analysis.ledger.host import Host
+from inferprof.analysis.ledger.occupancy import Occupancy, occupancy
 from inferprof.analysis.ledger.parts import Entries, Kind, Part
 from inferprof.analysis.ledger.stretches import Stretches, summed
 from inferprof.analysis.step_work import Step
-from inferprof.analysis.steps import step_rows
+from inferprof.analysis.steps import measured_steps, step_rows
 from inferprof.capture.schema import PHASES
-from inferprof.capture.store import Capture
+from inferprof.capture.store import Capture, setup_free
 
 COLUMNS = ("phase", "part", "total_us", "kind", "name", "share", "per_step_us")
+_Device = tuple[int, int | None, bool]
+"""A rank, its device, and whether kernels time its steps."""
 
 
 def ledger(capture: Capture) -> list[dict[str, Any]]:
     """Rows of COLUMNS, summed over the ranks. Use it through `capture.once`."""
-    steps = [step for step in capture.once(step_rows) if step.get("duration_us") is not None]
-    if not steps:
-        return []
-    by_device = defaultdict(list)
-    for step in steps:
-        by_device[step["rank"], step["device"], "busy_us" in step].append(step)
-    host = Host(capture)
+    by_device = _by_device(capture.once(step_rows))
     totals_ns: dict[Part, Any] = defaultdict(float)
-    for (*_, has_kernels), own in by_device.items():
-        own.sort(key=lambda step: (step["start_us"], step["duration_us"]))
-        windows = _windows(capture, own)
-        phase = np.array([PHASES.index(step["phase"]) for step in own])
-        entries = (
-            device_entries(capture, host, own, windows)
-            if has_kernels
-            else _stage_entries(host, own, windows)
-        )
+    for device, steps in by_device.items():
+        phase = np.array([PHASES.index(step["phase"]) for step in steps])
+        if filled := capture.once(_occupancies).get(device):
+            entries = [*compute_entries(capture, filled, steps, phase), *filled.other_ns]
+        else:
+            entries = [*_stage_entries(capture.once(Host), steps, _windows(capture, steps))]
         for part, times_ns in entries:
             totals_ns[part] += np.bincount(phase, times_ns, len(PHASES))
-    counts = Counter(step["phase"] for step in steps)
+    counts = Counter(step["phase"] for steps in by_device.values() for step in steps)
     return [
         row
         for at, name in enumerate(PHASES)
@@ -47,6 +42,24 @@ def ledger(capture: Capture) -> list[dict[str, Any]]:
             name, {part: float(ns[at]) for part, ns in totals_ns.items()}, counts[name]
         )
     ]
+
+
+def _by_device(steps: Iterable[Step]) -> dict[_Device, list[Step]]:
+    """Those of known length, in time order."""
+    timed = [step for step in steps if step.get("duration_us") is not None]
+    by_device = defaultdict(list)
+    for step in sorted(timed, key=itemgetter("start_us", "duration_us")):
+        by_device[step["rank"], step["device"], "busy_us" in step].append(step)
+    return by_device
+
+
+@setup_free
+def _occupancies(capture: Capture) -> dict[_Device, Occupancy]:
+    return {
+        device: occupancy(capture, steps, _windows(capture, steps))
+        for device, steps in _by_device(capture.once(measured_steps)).items()
+        if "busy_us" in steps[0]
+    }
 
 
 def _windows(capture: Capture, steps: Sequence[Step]) -> Stretches:

@@ -6,12 +6,13 @@ from inferprof.analysis import stages
 from inferprof.analysis.iterations import HOST_STEPS
 from inferprof.analysis.ledger.parts import BETWEEN_STEPS, REST_OF_STEP
 from inferprof.analysis.ledger.stretches import Stretches
-from inferprof.capture.store import Capture
+from inferprof.capture.store import Capture, setup_free
 
 _UNKNOWN, _BETWEEN, _IN_STEP, _FIRST_STAGE = range(4)
 _ALL_TIME = np.array([np.iinfo(np.int64).min, np.iinfo(np.int64).max])
 
 
+@setup_free
 class Host:
     def __init__(self, capture: Capture) -> None:
         times = capture.once(stages.stage_times)
@@ -38,7 +39,8 @@ class Host:
             self._stage_codes[shared] + _FIRST_STAGE,
         )
         bounds = (steps.start_ns, steps.end_ns, staged.start_ns, staged.end_ns)
-        edges_ns = np.unique(np.concatenate((_ALL_TIME, *bounds)))
+        edges_ns = np.sort(np.concatenate((_ALL_TIME, *bounds)))
+        edges_ns = edges_ns[np.append(True, edges_ns[1:] > edges_ns[:-1])]  # np.unique is slower
         whole = Stretches(edges_ns[:-1], edges_ns[1:], np.arange(len(edges_ns) - 1))
         # Where a step's end is not recorded, nothing is known to lie between steps.
         label = np.full_like(whole.label, _BETWEEN if len(steps.label) else _UNKNOWN)

@@ -4,7 +4,7 @@ from typing import Any
 
 from inferprof.analysis.iterations import HOST_STEPS
 from inferprof.analysis.requests import LATENCIES
-from inferprof.capture.store import Capture
+from inferprof.capture.store import Capture, setup_free
 
 COLUMNS = ("metric", "part", "mean_us", "median_us", "slowest_us")
 _PARTS = ("queueing", "own steps", "batch mates", "other steps", "outside engine", "not split")
@@ -60,6 +60,7 @@ _SPLITS = f"""
     FROM summed"""
 
 
+@setup_free
 def request_ledger(capture: Capture) -> list[dict[str, Any]]:
     """Rows of COLUMNS: means over all complete requests, their middle tenth and slowest tenth."""
     parts = ", ".join(f'"{part}"' for part in _PARTS)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferprof.analysis.ledger.parts import Times
-from inferprof.capture.intervals import Integers
+from inferprof.capture.intervals import Integers, covered_ns
 
 
 @dataclass(frozen=True)
@@ -16,22 +16,33 @@ class Stretches:
 
     start_ns: Integers
     end_ns: Integers
-    label: Integers
+    label: NDArray[Any]
 
     @staticmethod
     def first_come(start_ns: Integers, end_ns: Integers, label: Integers) -> "Stretches":
         """Of intervals in any order. Time that several share goes to the one that began first."""
         order = np.argsort(start_ns, kind="stable")
         start_ns, end_ns = start_ns[order], end_ns[order]
-        start_ns[1:] = np.maximum(start_ns[1:], np.maximum.accumulate(end_ns)[:-1])
-        return Stretches(start_ns, end_ns, label[order])[end_ns > start_ns]
+        np.maximum(start_ns[1:], np.maximum.accumulate(end_ns)[:-1], out=start_ns[1:])
+        return Stretches(start_ns, end_ns, label[order]).not_empty()
 
-    def __getitem__(self, rows: NDArray[Any]) -> "Stretches":
+    def __getitem__(self, rows: NDArray[Any] | slice) -> "Stretches":
         return Stretches(self.start_ns[rows], self.end_ns[rows], self.label[rows])
 
     @property
     def length_ns(self) -> Integers:
         return self.end_ns - self.start_ns
+
+    def not_empty(self) -> "Stretches":
+        kept = self.end_ns > self.start_ns
+        return self if kept.all() else self[np.flatnonzero(kept)]
+
+    def numbered(self) -> "Stretches":
+        return Stretches(self.start_ns, self.end_ns, np.arange(len(self.label)))
+
+    def within(self, other: "Stretches") -> Integers:
+        """How much of each of the other's these cover."""
+        return covered_ns(self.start_ns, self.end_ns, other.start_ns, other.end_ns)
 
     def cut_by(self, other: "Stretches") -> tuple["Stretches", Integers]:
         """The parts of these that lie in the other's, and for each part the other's label."""

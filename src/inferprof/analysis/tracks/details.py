@@ -4,9 +4,9 @@ from dataclasses import asdict
 from typing import Any
 
 from inferprof.analysis.chips import chips
-from inferprof.analysis.operators import View, call_columns, executions
+from inferprof.analysis.executions import call_columns, executions
 from inferprof.analysis.requests import requests
-from inferprof.analysis.selection import Selection
+from inferprof.analysis.selection import Selection, View
 from inferprof.analysis.steps import steps
 from inferprof.analysis.tracks.sources import Source
 from inferprof.capture.database import literal

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from inferprof.analysis.steps import step_rows
+from inferprof.analysis.steps import measured_steps
 from inferprof.capture.database import literal
-from inferprof.capture.store import Capture
+from inferprof.capture.store import Capture, setup_free
 
 Source = Literal["request", "step", "span", "kernel"]
 HostDetail = Literal["stages", "operators", "python"]
@@ -69,15 +69,13 @@ def events(capture: Capture, scope: Scope) -> dict[Source, str]:
 
 def rows(capture: Capture, query: str) -> list[dict[str, Any]]:
     """As `Capture.rows`, for a query over `events`."""
-    with capture.cursor() as cursor:
-        cursor.register("timed_steps", capture.once(_timed_steps))
-        found: list[dict[str, Any]] = cursor.sql(query).to_arrow_table().to_pylist()
-        return found
+    return capture.rows(query, timed_steps=capture.once(_timed_steps))
 
 
+@setup_free
 def _timed_steps(capture: Capture) -> pa.Table:
     schema = pa.schema(zip(_STEP_COLUMNS, _STEP_TYPES, strict=True))
-    return pa.Table.from_pylist(capture.once(step_rows), schema)
+    return pa.Table.from_pylist(capture.once(measured_steps), schema)
 
 
 def _together(capture: Capture, scope: Scope) -> str:
@@ -88,6 +86,7 @@ def _together(capture: Capture, scope: Scope) -> str:
     )
 
 
+@setup_free
 def extent_ns(capture: Capture) -> tuple[int, int] | None:
     """From the first start to the last end; None if nothing has a time."""
     first_ns, last_ns = rows(

@@ -9,7 +9,7 @@ from inferprof.analysis.notices import notices
 from inferprof.errors import InputError
 from inferprof.output.compare import summary
 from inferprof.web.routes.answers import as_download, as_json
-from inferprof.web.routes.parameters import Export, TheSides
+from inferprof.web.routes.parameters import Export, TheBaseline, TheCapture
 
 router = APIRouter()
 
@@ -17,12 +17,14 @@ _compare = lru_cache(4)(compare)
 
 
 @router.get("/compare")
-def changes(sides: TheSides, by: str | None = None, export: Export = None) -> Response:
-    if sides.baseline is None:
+def changes(
+    capture: TheCapture, baseline: TheBaseline, by: str | None = None, export: Export = None
+) -> Response:
+    if baseline is None:
         raise InputError("There is no baseline. Start the viewer with --baseline PATH.")
-    table = _compare(sides.capture, sides.baseline, by)
+    table = _compare(capture, baseline, by)
     if export:
         return as_download(table, "compare", export)
     rows = list(table)
-    warnings = [each["message"] for each in notices(sides.baseline) if each["level"] == "warning"]
+    warnings = [each["message"] for each in notices(baseline) if each["level"] == "warning"]
     return as_json({"summary": summary(rows), "rows": rows, "warnings": warnings})

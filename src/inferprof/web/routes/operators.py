@@ -6,13 +6,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Response
 
+from inferprof.analysis.executions import require_rows
 from inferprof.analysis.operator_charts import operator_charts
-from inferprof.analysis.operators import View, calls, count_calls, ops, require_rows
-from inferprof.analysis.selection import Filter, Selection
+from inferprof.analysis.operators import calls, count_calls, ops
+from inferprof.analysis.selection import Filter, Selection, View
+from inferprof.capture.store import Capture
 from inferprof.table import Table
 from inferprof.web.routes.answers import as_download, as_json, as_page
-from inferprof.web.routes.parameters import Export, Number, ThePaging, TheSides
-from inferprof.web.workspace import Sides
+from inferprof.web.routes.parameters import Export, Number, TheBaseline, TheCapture, ThePaging
 
 router = APIRouter()
 
@@ -32,30 +33,32 @@ _TheView = Annotated[View, Depends(_view)]
 
 
 @lru_cache(4)
-def _groups(sides: Sides, by: str, view: View) -> Table:
+def _groups(capture: Capture, by: str, view: View, baseline: Capture | None) -> Table:
     """Kept, so that turning a page does not group the kernels again."""
-    table = ops(sides.capture, by, view, sides.baseline)
+    table = ops(capture, by, view, baseline)
     return Table.from_dicts(table, table.columns)
 
 
 @router.get("/ops")
 def group_table(
-    sides: TheSides,
+    capture: TheCapture,
+    baseline: TheBaseline,
     view: _TheView,
     paging: ThePaging,
     by: str = "type",
-    alone: bool = False,
     export: Export = None,
 ) -> Response:
-    wanted = Sides(sides.capture, None) if alone else sides
-    return as_page(_groups(wanted, by, view), f"ops-by-{by}", paging, export)
+    return as_page(_groups(capture, by, view, baseline), f"ops-by-{by}", paging, export)
 
 
 @router.get("/calls")
 def call_table(
-    sides: TheSides, view: _TheView, paging: ThePaging, alone: bool = False, export: Export = None
+    capture: TheCapture,
+    baseline: TheBaseline,
+    view: _TheView,
+    paging: ThePaging,
+    export: Export = None,
 ) -> Response:
-    capture, baseline = sides.capture, None if alone else sides.baseline
     if export:
         return as_download(calls(capture, view, baseline), "calls", export)
     table = calls(capture, replace(view, top=paging.end), baseline)
@@ -63,6 +66,6 @@ def call_table(
 
 
 @router.get("/operator-charts")
-def charts(sides: TheSides, view: _TheView) -> Response:
-    require_rows(sides.capture, None, view)
-    return as_json(operator_charts(sides.capture, view))
+def charts(capture: TheCapture, view: _TheView) -> Response:
+    require_rows(capture, None, view)
+    return as_json(operator_charts(capture, view))

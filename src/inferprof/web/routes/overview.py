@@ -10,21 +10,20 @@ from inferprof.capture.store import Capture
 from inferprof.slo import Slo
 from inferprof.web import html_report
 from inferprof.web.routes.answers import as_json
-from inferprof.web.routes.parameters import TheSides, TheWorkspace
+from inferprof.web.routes.parameters import TheCapture, TheWorkspace
 from inferprof.web.workspace import chip_names
 
 router = APIRouter()
 
 
 @lru_cache(4)
-def verdict(capture: Capture, slo: Slo | None) -> dict[str, Any]:
+def _report(capture: Capture, slo: Slo | None) -> dict[str, Any]:
     return report(capture, slo)
 
 
 @router.get("/capture")
 def contents(workspace: TheWorkspace) -> Response:
-    capture, baseline = workspace.sides()
-    held = capture.rows(
+    held = workspace.capture().rows(
         """SELECT EXISTS (FROM requests) AS requests, EXISTS (FROM steps) AS steps,
             EXISTS (FROM kernels) AS kernels,
             EXISTS (FROM devices WHERE platform = 'ascend') AS units,
@@ -32,25 +31,30 @@ def contents(workspace: TheWorkspace) -> Response:
             (SELECT coalesce(list(DISTINCT phase), []).list_sort() FROM steps) AS phases"""
     )[0]
     return as_json(
-        {"title": workspace.title, "baseline": baseline is not None, "chips": chip_names(), **held}
+        {
+            "title": workspace.title,
+            "baseline": workspace.has_baseline,
+            "chips": chip_names(),
+            **held,
+        }
     )
 
 
 @router.get("/overview")
-def overview(workspace: TheWorkspace, sides: TheSides) -> Response:
-    found = verdict(sides.capture, workspace.slo)
+def overview(workspace: TheWorkspace, capture: TheCapture) -> Response:
+    found = _report(capture, workspace.slo)
     return as_json(
         {
             "html": html_report.overview(found),
             "limit_chips": found["capture"]["limit_chips"],
-            "model": sides.capture.setup.model or sides.capture.metadata.get("model"),
+            "model": capture.setup.model or capture.metadata.get("model"),
             "codes": [notice["code"] for notice in found["notices"]],
         }
     )
 
 
 @router.get("/report.html")
-def report_page(workspace: TheWorkspace, sides: TheSides) -> Response:
-    page = html_report.page(workspace.title, sides.capture, verdict(sides.capture, workspace.slo))
+def report_page(workspace: TheWorkspace, capture: TheCapture) -> Response:
+    page = html_report.page(workspace.title, capture, _report(capture, workspace.slo))
     headers = {"Content-Disposition": 'attachment; filename="report.html"'}
     return Response(page, headers=headers, media_type="text/html")

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from fastapi import Depends, Query, Request
 
 from inferprof.analysis.paging import Paging
-from inferprof.web.workspace import Sides, Workspace
+from inferprof.capture.store import Capture
+from inferprof.web.workspace import Workspace
 
 LARGEST_NUMBER = 2**60
 """Sums of these still fit the store's integers."""
@@ -22,13 +23,20 @@ def _workspace(request: Request) -> Workspace:
 TheWorkspace = Annotated[Workspace, Depends(_workspace)]
 
 
-def _sides(
+def _capture(
     workspace: TheWorkspace,
     chip: str | None = None,
     model: str | None = None,
     tp: Annotated[int | None, Query(ge=1, le=4096)] = None,
-) -> Sides:
-    return workspace.sides(chip, model, tp)
+) -> Capture:
+    return workspace.capture(chip, model, tp)
+
+
+TheCapture = Annotated[Capture, Depends(_capture)]
+
+
+def _baseline(workspace: TheWorkspace, capture: TheCapture, alone: bool = False) -> Capture | None:
+    return None if alone else workspace.baseline_for(capture)
 
 
 def _paging(
@@ -37,5 +45,5 @@ def _paging(
     return Paging(page, size)
 
 
-TheSides = Annotated[Sides, Depends(_sides)]
+TheBaseline = Annotated[Capture | None, Depends(_baseline)]
 ThePaging = Annotated[Paging, Depends(_paging)]

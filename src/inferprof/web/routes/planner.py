@@ -12,7 +12,7 @@ from inferprof.limits.matmul.cases import parse_matmul
 from inferprof.limits.matmul.sweep import Size, sweep
 from inferprof.output.plan import plan_fields
 from inferprof.web.routes.answers import as_json
-from inferprof.web.routes.parameters import TheSides
+from inferprof.web.routes.parameters import TheCapture
 
 router = APIRouter()
 
@@ -25,14 +25,14 @@ class _Case(NamedTuple):
     policy: Policy
 
 
-def _targets(sides: TheSides) -> dict[str, Chip]:
+def _targets(capture: TheCapture) -> dict[str, Chip]:
     """The capture's own chip may come from a file or the recording, and then wins its name."""
-    own = (each.chip for each in sides.capture.once(chips).values())
+    own = (each.chip for each in capture.once(chips).values())
     return {chip.name: chip for chip in (*known_chips(), *own)}
 
 
-def _case(request: Request, sides: TheSides, target: str, policy: Policy = "tree") -> _Case:
-    if (chip := _targets(sides).get(target)) is None:
+def _case(request: Request, capture: TheCapture, target: str, policy: Policy = "tree") -> _Case:
+    if (chip := _targets(capture).get(target)) is None:
         raise InputError(f"'{target}' is neither a built-in chip nor the capture's.")
     return _Case(parse_matmul(_REQUIRED | dict(request.query_params), chip), chip, policy)
 
@@ -41,8 +41,8 @@ _TheCase = Annotated[_Case, Depends(_case)]
 
 
 @router.get("/targets")
-def targets(sides: TheSides) -> Response:
-    return as_json({name: chip.dtypes for name, chip in _targets(sides).items()})
+def targets(capture: TheCapture) -> Response:
+    return as_json({name: chip.dtypes for name, chip in _targets(capture).items()})
 
 
 @router.get("/plan")

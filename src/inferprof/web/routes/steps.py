@@ -9,40 +9,40 @@ from inferprof.analysis.step_details import step_details
 from inferprof.analysis.step_points import step_points
 from inferprof.analysis.steps import steps
 from inferprof.web.routes.answers import as_json, as_page
-from inferprof.web.routes.parameters import Export, Number, ThePaging, TheSides
+from inferprof.web.routes.parameters import Export, Number, TheCapture, ThePaging
 
 router = APIRouter()
 
 
 @router.get("/steps")
 def step_table(
-    sides: TheSides,
+    capture: TheCapture,
     paging: ThePaging,
     rank: Number = None,
     phase: str | None = None,
     sort: str | None = None,
     export: Export = None,
 ) -> Response:
-    return as_page(sorted_table(steps(sides.capture, rank, phase), sort), "steps", paging, export)
+    return as_page(sorted_table(steps(capture, rank, phase), sort), "steps", paging, export)
 
 
 @router.get("/step-points")
 def points(
-    sides: TheSides, x: str | None = None, rank: Number = None, phase: str | None = None
+    capture: TheCapture, x: str | None = None, rank: Number = None, phase: str | None = None
 ) -> Response:
-    return as_json(step_points(sides.capture, x, rank, phase))
+    return as_json(step_points(capture, x, rank, phase))
 
 
 @router.get("/split")
-def stages(sides: TheSides) -> Response:
-    return as_json(list(sides.capture.once(split)) if has_stages(sides.capture) else [])
+def stages(capture: TheCapture) -> Response:
+    return as_json(list(capture.once(split)) if has_stages(capture) else [])
 
 
 @router.get("/ranks")
-def rank_table(sides: TheSides) -> Response:
-    return as_json(list(ranks(sides.capture)))
+def rank_table(capture: TheCapture) -> Response:
+    return as_json(list(ranks(capture)))
 
 
 @router.get("/step")
-def one_step(sides: TheSides, step: int, rank: Number = None) -> Response:
-    return as_json(step_details(sides.capture, step, rank))
+def one_step(capture: TheCapture, step: int, rank: Number = None) -> Response:
+    return as_json(step_details(capture, step, rank))

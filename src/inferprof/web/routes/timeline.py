@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Query, Response
 from inferprof.analysis import tracks
 from inferprof.errors import InputError
 from inferprof.web.routes.answers import as_json
-from inferprof.web.routes.parameters import LARGEST_NUMBER, Number, TheSides
+from inferprof.web.routes.parameters import LARGEST_NUMBER, Number, TheCapture
 
 router = APIRouter()
 
@@ -24,13 +24,13 @@ _TheScope = Annotated[tracks.Scope, Depends(_scope)]
 
 
 @router.get("/extent")
-def extent(sides: TheSides) -> Response:
-    return as_json(sides.capture.once(tracks.extent_ns))
+def extent(capture: TheCapture) -> Response:
+    return as_json(capture.once(tracks.extent_ns))
 
 
 @router.get("/window")
 def window(
-    sides: TheSides,
+    capture: TheCapture,
     scope: _TheScope,
     from_ns: _Time,
     to_ns: _Time,
@@ -38,21 +38,23 @@ def window(
 ) -> Response:
     if to_ns <= from_ns:
         raise InputError("The window must end after it starts.")
-    return as_json(tracks.window(sides.capture, scope, from_ns, to_ns, pixels))
+    return as_json(tracks.window(capture, scope, from_ns, to_ns, pixels))
 
 
 @router.get("/find")
-def find(sides: TheSides, scope: _TheScope, from_ns: _Time, backwards: bool = False) -> Response:
-    return as_json(tracks.find(sides.capture, scope, from_ns, backwards=backwards))
+def find(
+    capture: TheCapture, scope: _TheScope, from_ns: _Time, backwards: bool = False
+) -> Response:
+    return as_json(tracks.find(capture, scope, from_ns, backwards=backwards))
 
 
 @router.get("/event")
 def event(
-    sides: TheSides,
+    capture: TheCapture,
     source: tracks.Source,
     start_ns: _Time,
     duration_ns: _Time,
     rank: Number = None,
     tag: str = "",
 ) -> Response:
-    return as_json(tracks.details(sides.capture, source, rank, tag, start_ns, duration_ns))
+    return as_json(tracks.details(capture, source, rank, tag, start_ns, duration_ns))

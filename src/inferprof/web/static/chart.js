@@ -7,7 +7,8 @@ import { timeUnit } from "./format.js";
 
 let loading;
 
-function loadPlotly() {
+/** A page calls this as it asks for its data, so that the two arrive together. */
+export function loadPlotly() {
   loading ??= new Promise((onload, reject) => {
     const onerror = () => reject(new Error("The charts did not load. Reload the page."));
     document.head.append(el("script", { src: "/static/plotly.min.js", onload, onerror }));

@@ -2,6 +2,7 @@
 
 import { parameters, to } from "../address.js";
 import { get } from "../api.js";
+import { loadPlotly } from "../chart.js";
 import { colour } from "../colours.js";
 import { around } from "../details.js";
 import {
@@ -44,6 +45,7 @@ export default async function requests(wanted, capture) {
   const [{ serving, histograms, gauges }, lives] = await Promise.all([
     get("load"),
     loadedCard("Waterfall", paged("requests", {}, waterfall)),
+    loadPlotly(),
   ]);
   const charts = await Promise.all([latencyCharts(histograms, serving), loadCharts(gauges)]);
   return [el("h1", "Requests"), summary(serving), lives, charts];

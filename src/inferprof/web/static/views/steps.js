@@ -2,6 +2,7 @@
 
 import { picked, to } from "../address.js";
 import { get } from "../api.js";
+import { loadPlotly } from "../chart.js";
 import { narrowing } from "../controls.js";
 import { around } from "../details.js";
 import { atEnd, button, card, columns, el, empty, hint, loadedCard, row, tiles } from "../dom.js";
@@ -32,6 +33,7 @@ export default async function steps(parameters, capture) {
     get("step-points", { ...selection, ...picked("x") }).then(stepChart),
     loadedCard("Stages of a step", get("split").then(stageBars)),
     loadedCard("Every step", paged("steps", selection, stepTable)),
+    loadPlotly(),
   ]);
   const controls = [
     narrowing("Rank", "rank", capture.ranks),
