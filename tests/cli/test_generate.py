@@ -120,6 +120,11 @@ def test_the_output_never_replaces_the_requests(generate, tmp_path):
     assert path.read_text() == '{"prompt": "a"}'
 
 
+def test_a_model_may_be_named_by_its_config_but_by_no_other_file(cli, model):
+    assert cli("generate", "Hi", "--max-tokens", 1, "--model", model / "config.json").status == 0
+    assert "is a file" in cli("generate", "Hi", "--model", model / "model.safetensors").err
+
+
 def test_record_makes_a_capture(generate, cli, tmp_path):
     assert generate("Hi", "--ignore-eos", "--record", tmp_path).status == 0
     steps = cli("steps", tmp_path, "--format", "json").json

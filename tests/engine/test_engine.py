@@ -265,6 +265,15 @@ def test_a_dropped_engine_leaves_no_threads(tiny):
     assert [helper.is_alive() for helper in helpers] == [False, False]
 
 
+def test_a_cache_that_does_not_fit_is_named(make_engine, monkeypatch):
+    def refuse(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(CpuBackend, "make_cache", refuse)
+    with pytest.raises(SettingError, match="kv_blocks 128 do not fit"):
+        make_engine()
+
+
 def test_a_second_process_needs_neither_torch_nor_the_compiler(engine, tiny):
     script = f"""
 import sys

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from inferprof.cli import engine_options, options
-from inferprof.cli.emit import emit, warn
+from inferprof.cli.emit import emit, note, warn
 from inferprof.cli.options import Format
 from inferprof.errors import InputError
 from inferprof.output.text import printable
@@ -86,7 +86,10 @@ def generate(
             [outputs] = engine.generate([asked], settings)
             rows = [request_file.output_row(0, one) for one in outputs]
             table = Table.from_dicts(rows, request_file.COLUMNS)
-    emit(_readable(table) if format is Format.TABLE and not output else table, format, output, top)
+    for_terminal = format is Format.TABLE and not output
+    emit(_readable(table) if for_terminal else table, format, output, top)
+    if for_terminal and any(row["top_logprobs"] for row in table):
+        note("Add --format json to see top_logprobs.")
 
 
 def _in_template(engine: "Engine", prompt: str) -> str | list[int]:
@@ -123,7 +126,7 @@ def _report_refusals(table: Table, path: Path | None) -> None:
         f"{path}, request {row['request']}: {row['error']}" for row in table if row["error"]
     ]
     if all(row["error"] for row in table):
-        raise InputError(f"{refusals[0]}\nNo request in the file could be run.")
+        raise InputError(f"{refusals[0]} No request in the file could be run.")
     for refusal in refusals:
         warn(refusal)
 

@@ -13,7 +13,7 @@ from inferprof.engine.checkpoint import Checkpoint
 from inferprof.engine.config import read_config
 from inferprof.engine.rope import Floats, Rope
 from inferprof.engine.scheduler import Chunk, Sequence
-from inferprof.engine.settings import BLOCK_TOKENS, EngineSettings
+from inferprof.engine.settings import BLOCK_TOKENS, EngineSettings, SettingError
 
 _DEFAULT_CACHE_BYTES = 2 * 2**30
 _MAX_DEFAULT_BLOCKS = 2**16
@@ -93,16 +93,21 @@ class Model:
             f"{attention}.v_proj": keys,
         }
         gate_up = {f"{mlp}.gate_proj": inner, f"{mlp}.up_proj": inner}
-        cache = self.backend.make_cache(self.kv_blocks)
         return _Layer(
             self._load_norm(f"{layer}.input_layernorm"),
             self._load_linear("qkv_proj", hidden, qkv),
-            Attention(*cache, config.window(index), self._load_head_norms(attention)),
+            Attention(*self._make_cache(), config.window(index), self._load_head_norms(attention)),
             self._load_linear("o_proj", queries, {f"{attention}.o_proj": hidden}),
             self._load_norm(f"{layer}.post_attention_layernorm"),
             self._load_linear("gate_up_proj", hidden, gate_up),
             self._load_linear("down_proj", inner, {f"{mlp}.down_proj": hidden}),
         )
+
+    def _make_cache(self) -> tuple[Tensor, Tensor]:
+        try:
+            return self.backend.make_cache(self.kv_blocks)
+        except MemoryError:
+            raise SettingError("kv_blocks", f"{self.kv_blocks:,} do not fit in memory") from None
 
     def _load_norm(self, module: str) -> Tensor:
         weight = self._checkpoint.read(f"{module}.weight", self.config.hidden_size)

@@ -110,11 +110,15 @@ _KNOWN_NAMES: dict[str, list[_Source]] = {
 def model_folder(name: str | Path) -> Path:
     """The folder with a model's configuration, tokenizer and safetensors weights.
 
-    `name` is a folder or a Hugging Face id. A cached model is used without touching the network.
+    `name` is a folder, its config.json or a Hugging Face id. A cached model needs no network.
     """
-    folder = Path(name).expanduser()
-    if folder.is_dir():
-        return folder
+    path = Path(name).expanduser()
+    if path.is_dir():
+        return path
+    if path.is_file():
+        if path.name != "config.json":
+            raise InputError(f"{path} is a file. Give a folder with config.json and safetensors.")
+        return path.parent
     return _fetch(str(name), [_HuggingFace(str(name), (*_WEIGHT_FILES, *TOKENIZER_FILES))])
 
 
