@@ -26,6 +26,7 @@ import measuring
 import numpy as np
 
 from inferprof.engine import DEFAULT_MODEL, Engine, EngineSettings, SamplingSettings
+from inferprof.engine.backends.cpu.memory import keep_freed_activations
 from inferprof.engine.batch import make_batch
 from inferprof.engine.model import Model
 from inferprof.engine.sampling.transforms import log_softmax
@@ -96,23 +97,22 @@ def transformers_model(threads):
 
     torch.set_num_threads(threads)
     model = AutoModelForCausalLM.from_pretrained(model_folder(DEFAULT_MODEL), dtype=torch.float32)
-    model.generate(torch.tensor(prompts(CROWD)), max_new_tokens=2)
+    ids = torch.tensor(prompts(CROWD))
+    model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=2)
     return model
 
 
-def transformers_crowd(threads, kv_cache):
+def transformers_rate(threads):
     import torch
 
-    generate = partial(transformers_model(threads).generate, cache_implementation=kv_cache)
+    model, ids = transformers_model(threads), torch.tensor(prompts(CROWD))
     lengths = {"min_new_tokens": OUTPUT_TOKENS, "max_new_tokens": OUTPUT_TOKENS}
-    return CROWD * OUTPUT_TOKENS / seconds_of(generate, torch.tensor(prompts(CROWD)), **lengths)
+    seconds = seconds_of(model.generate, ids, attention_mask=torch.ones_like(ids), **lengths)
+    return CROWD * OUTPUT_TOKENS / seconds
 
 
-def transformers_variants(options, process):
-    def rate(kv_cache):
-        return process.submit(transformers_crowd, options.threads, kv_cache).result()
-
-    return {f"transformers, {kind} cache": partial(rate, kind) for kind in ("dynamic", "static")}
+def transformers_crowd(options, process):
+    return process.submit(transformers_rate, options.threads).result()
 
 
 def race(title, contenders, rounds):
@@ -133,11 +133,17 @@ def print_ratio(rates, ours, peer):
 
 def crowd(options):
     contenders = {"inferprof": partial(engine_crowd, load_engine(options))}
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        contenders |= transformers_variants(options, process) | llama_cpp_variants(options, CROWD)
+    with (
+        ProcessPoolExecutor(1, get_context("spawn")) as plain,
+        # The engine tunes malloc for itself, and transformers gains from the same.
+        ProcessPoolExecutor(1, get_context("spawn"), keep_freed_activations) as tuned,
+    ):
+        contenders["transformers"] = partial(transformers_crowd, options, plain)
+        contenders["malloc-tuned transformers"] = partial(transformers_crowd, options, tuned)
+        contenders |= llama_cpp_variants(options, CROWD)
         rates = race(f"{CROWD} requests, output tokens/s with prefill", contenders, rounds=3)
-    print_ratio(rates, "inferprof", "llama.cpp")
-    print_ratio(rates, "inferprof", "transformers")
+    for peer in ("llama.cpp", "transformers", "malloc-tuned transformers"):
+        print_ratio(rates, "inferprof", peer)
 
 
 def stream(options):
