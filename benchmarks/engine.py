@@ -170,7 +170,7 @@ def recording_ratio(plain, recorded, requests):
 
 def recording(options):
     print("Time added by recording")
-    for requests, int8, rounds in ((1, False, 7), (1, True, 7), (CROWD, False, 1)):
+    for requests, int8, rounds in ((1, False, 11), (1, True, 25), (CROWD, False, 1)):
         engines = [load_engine(options, int8=int8) for _ in range(2)]
         ratios = []
         for plain, recorded in (engines, engines[::-1]):

@@ -6,6 +6,7 @@ And since batches of equal size make equal calls, only the first of a size is de
 """
 
 from collections.abc import Callable
+from inspect import signature
 from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
@@ -13,7 +14,11 @@ from inferprof.engine.backends.base import Backend, Linear, Operators, Tensor
 from inferprof.engine.batch import Batch
 from inferprof.engine.recording.writer import Arguments, spans_template
 
-_OPERATORS = [name for name in vars(Operators) if not name.startswith("_")]
+_ARGUMENT_COUNTS = {
+    name: len(signature(method).parameters) - 1
+    for name, method in vars(Operators).items()
+    if not name.startswith("_")
+}
 _REMEMBERED_SIZES = 256
 
 _Operator = Callable[..., Tensor]
@@ -34,7 +39,7 @@ class OperatorTimer:
         self._marks_ns: list[int] = []
         self._calls: list[_Call] = []
         self._templates: dict[tuple[int, int], bytes] = {}
-        timed = {name: self._time(getattr(backend, name)) for name in _OPERATORS}
+        timed = {name: self._time(name) for name in _ARGUMENT_COUNTS}
         timed["embedding"] = self._time_first(timed["embedding"])
         noted = {name: self._note(name, operator) for name, operator in timed.items()}
         self._timed, self._noted = SimpleNamespace(**timed), SimpleNamespace(**noted)
@@ -54,15 +59,28 @@ class OperatorTimer:
             )
         return Pass(self._templates[self._size], self._marks_ns[:])
 
-    def _time(self, operator: _Operator) -> _Operator:
+    def _time(self, name: str) -> _Operator:
+        operator = getattr(self._backend, name)
         clock_ns, mark = self._backend.clock_ns, self._marks_ns.append
 
-        def timed(*arguments: Any) -> Tensor:
-            out = operator(*arguments)
+        # Passing on *arguments would add half a percent to a decode step.
+        def of_one(x: Tensor) -> Tensor:
+            out = operator(x)
             mark(clock_ns())
             return out
 
-        return timed
+        def of_two(x: Tensor, second: Any) -> Tensor:
+            out = operator(x, second)
+            mark(clock_ns())
+            return out
+
+        def of_three(x: Tensor, second: Any, third: Any) -> Tensor:
+            out = operator(x, second, third)
+            mark(clock_ns())
+            return out
+
+        by_count: dict[int, _Operator] = {1: of_one, 2: of_two, 3: of_three}
+        return by_count[_ARGUMENT_COUNTS[name]]
 
     def _time_first(self, timed: _Operator) -> _Operator:
         def first(*arguments: Any) -> Tensor:
