@@ -6,6 +6,7 @@ from itertools import cycle
 
 import typer
 
+from inferprof.output.report import counted
 from inferprof.output.text import printable
 from inferprof.table import Table
 from inferprof.tokens.inspection import Inspection, Token, align
@@ -30,8 +31,8 @@ def headline(inspection: Inspection) -> str:
     added = sum(token.added for token in inspection.tokens)
     return (
         f"{printable(inspection.tokenizer.name)}: vocabulary {inspection.tokenizer.vocab_size:,}; "
-        f"{len(inspection.tokens):,} tokens{f' ({added:,} added)' if added else ''} "
-        f"for {len(inspection.text):,} characters; "
+        f"{counted(len(inspection.tokens), 'token')}{f' ({added:,} added)' if added else ''} "
+        f"for {counted(len(inspection.text), 'character')}; "
         f"round trip {'NOT exact' if inspection.loss else 'exact'}"
     )
 
