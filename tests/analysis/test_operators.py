@@ -99,6 +99,16 @@ def test_groups_are_compared_by_the_size_of_their_change(cli, new, old):
     ]
 
 
+def test_groups_meet_although_only_one_side_records_their_shapes(new, tmp_path):
+    shapeless = inferprof.open(
+        table(tmp_path / "old.csv", ("mm", "MatMulV2", "AI_CORE", 25, "N/A"))
+    )
+    rows = inferprof.open(new).ops(
+        "shape", filters=["unit==AI_CORE", "name==mm"], baseline=shapeless
+    )
+    assert picked(rows, "input_shapes", "total_us", "baseline_total_us") == [(None, 40, 25)]
+
+
 def test_executions_are_paired_in_order_of_start(new, old):
     rows = inferprof.open(new).calls(baseline=inferprof.open(old))
     assert picked(rows, "name", "start_us", "baseline_start_us", "diff_duration_us") == [

@@ -17,7 +17,7 @@ from inferprof.analysis.executions import (
     require_rows,
     selected_tallies,
 )
-from inferprof.analysis.kernel_limits import LIMIT_TEXTS
+from inferprof.analysis.kernel_limits import LIMIT_TEXTS, limited_tallies
 from inferprof.analysis.selection import View, one_of, ordering, sort_column
 from inferprof.analysis.tallies import exact_sum
 from inferprof.capture.database import identifier
@@ -55,21 +55,31 @@ def ops(capture: Capture, by: str, view: View, baseline: Capture | None = None) 
     one_of("grouping", by, tuple(GROUPINGS))
     keys = GROUPINGS[by]
     require_rows(capture, baseline, view)
-    query = _groups(capture, keys, view)
     if baseline is None:
+        query = _groups(capture, {key: key for key in keys}, view)
         columns = (*keys, *_GROUP_FIGURES, *LIMIT_TEXTS)
         return capture.table(f"FROM ({query}) {_order(view, 'total_us', columns, keys)}")
+    # What only one side records, as units at Ascend's Level0, would make every group a new one.
+    shared = {
+        key: key if _records(capture, key) == _records(baseline, key) else "NULL::VARCHAR"
+        for key in keys
+    }
+    query = _groups(capture, shared, view)
     cells = {key: f"coalesce(new.{key}, old.{key})" for key in keys} | _compared(_GROUP_FIGURES)
     cells |= {name: f"new.{name}" for name in LIMIT_TEXTS}
     same = " AND ".join(f"new.{key} IS NOT DISTINCT FROM old.{key}" for key in keys)
     return capture.table(
         f"""FROM (SELECT {_listed(cells)} FROM ({query}) AS new FULL JOIN old ON {same})
         {_order(view, "diff_total_us", list(cells), keys)}""",
-        old=(baseline, _groups(baseline, keys, view)),
+        old=(baseline, _groups(baseline, shared, view)),
     )
 
 
-def _groups(capture: Capture, keys: Sequence[str], view: View) -> str:
+def _records(capture: Capture, key: str) -> bool:
+    return bool(capture.value(f"SELECT count({key}) FROM ({limited_tallies(capture)})"))
+
+
+def _groups(capture: Capture, keys: _Cells, view: View) -> str:
     """A group's limit is that of its kernels that have one, which took `limited_us`."""
     whole_ns = f"SELECT sum(total_ns) FROM ({selected_tallies(capture, View(view.selection))})"
     limit_us, limited_us = (
@@ -77,7 +87,7 @@ def _groups(capture: Capture, keys: Sequence[str], view: View) -> str:
         "(sum(total_ns) FILTER (limit_us NOT NULL) / 1000)",
     )
     return f"""
-        SELECT {", ".join(keys)}, sum(count)::BIGINT AS count, sum(total_ns) / 1000 AS total_us,
+        SELECT {_listed(keys)}, sum(count)::BIGINT AS count, sum(total_ns) / 1000 AS total_us,
             total_us / sum(count) AS avg_us, min(min_ns) / 1000 AS min_us,
             max(max_ns) / 1000 AS max_us, sum(total_ns) / nullif(({whole_ns}), 0) AS share,
             {limit_us} AS limit_us, {exact_sum("predicted_us")} AS predicted_us,
@@ -88,7 +98,7 @@ def _groups(capture: Capture, keys: Sequence[str], view: View) -> str:
                 ELSE max(bound) END AS bound,
             CASE WHEN min(plan) = max(plan) THEN min(plan) END AS plan,
             max(limit_note) AS limit_note
-        FROM ({selected_tallies(capture, view)}) GROUP BY {", ".join(keys)}"""
+        FROM ({selected_tallies(capture, view)}) GROUP BY {", ".join(keys.values())}"""
 
 
 def calls(capture: Capture, view: View, baseline: Capture | None = None) -> Table:

@@ -26,13 +26,14 @@ export function withSides(names, keyCount, rows, options) {
 
 export function groupTable(by, rows, selection, sort) {
   const keys = GROUP_KEYS[by];
+  const recorded = keys.filter((key) => rows.some((group) => group[key] != null));
   const link = (group) => {
-    const exactly = keys.map((key) => `${key}==${group[key] ?? ""}`);
+    const exactly = recorded.map((key) => `${key}==${group[key] ?? ""}`);
     const filter = [...new Set([...(selection.filter ?? []), ...exactly])];
     return to("operators", { ...selection, by: "call", filter });
   };
   const cells = { more: (group) => el("a", { href: link(group), tabindex: -1 }, "See more") };
-  if (rows.every((group) => group[keys[0]] == null)) cells[keys[0]] = () => "not recorded";
+  if (!recorded.includes(keys[0])) cells[keys[0]] = () => "not recorded";
   const names = [...keys, ...FIGURES, ...(by === "shape" ? ["plan"] : []), "more"];
   return table(...withSides(names, keys.length, rows, { link, cells, sort, titles: { more: "" } }));
 }
