@@ -32,8 +32,9 @@ def paired(new: Query, old: Query) -> pa.RecordBatchReader:
 
 
 def _fetched(query: Query) -> pa.StructArray:
-    with query[0].cursor() as cursor:
-        return cursor.sql(query[1]).to_arrow_table().to_struct_array().combine_chunks()
+    capture, text = query
+    with capture.cursor() as cursor:
+        return cursor.sql(text).to_arrow_table().to_struct_array().combine_chunks()
 
 
 def _rows_by_pair(side: pa.StructArray, series: Integers, pairs: Integers) -> pa.Array:

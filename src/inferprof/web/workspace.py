@@ -28,8 +28,7 @@ class Workspace:
         slo: Slo | None = None,
     ) -> None:
         self.title, self.tokenizer, self.slo = title, tokenizer, slo
-        self.has_baseline = baseline is not None
-        self._setup, self._baseline = capture.setup, baseline
+        self.baseline, self._setup = baseline, capture.setup
         self._lock = Lock()
         self._under = lru_cache(_SETUPS_KEPT)(capture.with_setup)
         self._baseline_for = lru_cache(_SETUPS_KEPT)(self._open_baseline)
@@ -51,7 +50,7 @@ class Workspace:
             return self._baseline_for(capture)
 
     def _open_baseline(self, capture: Capture) -> Capture | None:
-        baseline = self._baseline
+        baseline = self.baseline
         return baseline and baseline.with_setup(baseline_setup(capture, baseline))
 
 

@@ -1,6 +1,8 @@
 """One capture's steps as samples: each once, however many ranks ran it, with its parts."""
 
 from dataclasses import dataclass
+from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from inferprof.analysis.steps import measured_steps
 from inferprof.capture.intervals import Integers
 from inferprof.capture.store import Capture
 
-_SHARED_BY_RANKS = ("scheduler", "step", "phase", "requests", "prefill_tokens")
+_SHARED_BY_RANKS = itemgetter("scheduler", "step", "phase", "requests", "prefill_tokens")
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,9 @@ class Samples:
         self._rows = [row for row in capture.once(measured_steps) if row["duration_us"] is not None]
         self._rows.sort(key=lambda row: row["step"])
         keys: dict[tuple[Any, ...], int] = {}
-        numbers = [
-            keys.setdefault(tuple(row[name] for name in _SHARED_BY_RANKS), len(keys))
-            for row in self._rows
-        ]
+        numbers = [keys.setdefault(_SHARED_BY_RANKS(row), len(keys)) for row in self._rows]
         self._sample = np.array(numbers, np.int64)
+        self._column = cache(lambda name: np.array([row.get(name) for row in self._rows], float))
         self._by_rank_and_step = {
             (row["rank"], row["step"]): number
             for row, number in zip(self._rows, numbers, strict=True)
@@ -60,9 +60,6 @@ class Samples:
         """Every step does some work, so a total of 0 was not recorded."""
         total = np.nansum([self.largest(column) for column in columns], axis=0)
         return np.where(total > 0, total, np.nan)
-
-    def _column(self, name: str) -> Floats:
-        return np.array([row.get(name) for row in self._rows], np.float64)
 
     def _devices(self) -> Integers:
         with_kernels = self._sample[self._column("kernels") > 0]

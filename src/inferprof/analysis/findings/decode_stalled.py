@@ -28,10 +28,11 @@ def decode_stalled(run: Run) -> Iterator[Finding]:
     worst = max(stalls, key=lambda step: step["measured_us"])
     count = sum(step["rank"] == worst["rank"] for step in stalls)
     tokens = f" for {worst['prefill_tokens']:,} prompt tokens" if worst["prefill_tokens"] else ""
+    steps = "one step" if count == 1 else f"{count:,} steps"
     yield Finding(
         "decode_stalled",
         "Decoding stalls behind long prefills",
-        f"In {count:,} of the steps, generating requests waited for a prompt: up to "
+        f"In {steps}, generating requests waited for a prompt: up to "
         f"{ms(worst['measured_us'])}{tokens}, where a decode step takes {ms(usual_us)}.",
         {
             "steps": count,

@@ -31,6 +31,7 @@ def host_bound(run: Run) -> Iterator[Finding]:
         detail += " The host is not recorded, so it is only the likeliest cause."
     if run.capture.value("SELECT true FROM spans WHERE category = 'python' LIMIT 1"):
         detail += " Python calls were traced, which slows the host: confirm it without."
+    of_phase = {} if all(step["phase"] == "other" for step in run.steps) else {"phase": phase}
     yield Finding(
         "host_bound",
         f"{steps.capitalize()}s are host-bound",
@@ -42,7 +43,7 @@ def host_bound(run: Run) -> Iterator[Finding]:
             "stage_us": worst["total_us"],
         },
         sum(map(total, waits.values())),
-        View("steps", {"phase": phase}) if worst["kind"] == Kind.IDLE else View("split"),
+        View("steps", of_phase) if worst["kind"] == Kind.IDLE else View("split"),
     )
 
 

@@ -9,7 +9,7 @@ from inferprof.analysis.notices import notices
 from inferprof.errors import InputError
 from inferprof.output.compare import summary
 from inferprof.web.routes.answers import as_download, as_json
-from inferprof.web.routes.parameters import Export, TheBaseline, TheCapture
+from inferprof.web.routes.parameters import Export, TheWorkspace
 
 router = APIRouter()
 
@@ -17,12 +17,11 @@ _compare = lru_cache(4)(compare)
 
 
 @router.get("/compare")
-def changes(
-    capture: TheCapture, baseline: TheBaseline, by: str | None = None, export: Export = None
-) -> Response:
-    if baseline is None:
+def changes(workspace: TheWorkspace, by: str | None = None, export: Export = None) -> Response:
+    """No chip or model changes a comparison."""
+    if (baseline := workspace.baseline) is None:
         raise InputError("There is no baseline. Start the viewer with --baseline PATH.")
-    table = _compare(capture, baseline, by)
+    table = _compare(workspace.capture(), baseline, by)
     if export:
         return as_download(table, "compare", export)
     rows = list(table)

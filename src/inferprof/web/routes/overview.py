@@ -33,7 +33,7 @@ def contents(workspace: TheWorkspace) -> Response:
     return as_json(
         {
             "title": workspace.title,
-            "baseline": workspace.has_baseline,
+            "baseline": workspace.baseline is not None,
             "chips": chip_names(),
             **held,
         }

@@ -49,7 +49,7 @@ export async function loadCharts({ kv_share, ...queues }) {
   const [load, cache] = await Promise.all([
     overTime("Load over time", queues, { title: "requests", ...wholeNumbers(counts) }),
     kv_share
-      ? overTime("KV cache use over time", { kv_share }, { tickformat: ".1~%" })
+      ? overTime("KV cache use over time", { kv_share }, { tickformat: ".2~%" })
       : card(
           "KV cache use over time",
           hint("Not recorded. A service profile or the engine's recording has it."),

@@ -60,6 +60,7 @@ function stepTrace(phase, points, x, y) {
       `Step ${point.step} on rank ${point.rank}: ${microseconds(point.measured_us)}`,
       point.limit_us != null && `Limit: ${microseconds(point.limit_us)}`,
     );
+  const color = resolved(phase === "other" ? "var(--blue)" : colour(phase));
   return {
     mode: "markers",
     name: phase === "other" ? "steps" : phase,
@@ -67,7 +68,7 @@ function stepTrace(phase, points, x, y) {
     y: points.map((point) => y.scale(point.measured_us)),
     hovertext: points.map(described),
     customdata: points.map(({ rank, step }) => to("steps", { rank, step })),
-    marker: { color: resolved(colour(phase)), size: points.length > 300 ? 5 : 8, opacity: 0.75 },
+    marker: { color, size: points.length > 300 ? 5 : 8, opacity: 0.75 },
   };
 }
 
