@@ -2,11 +2,13 @@
 
     python benchmarks/viewer.py [--table kernel_details.csv]
 
+The kernels are opened alone, and then with a server's requests and a baseline of the same size.
 Each page is visited once in Chromium, which must be on the PATH. Its time runs from the click
 until it is drawn, and its data is all that it fetched from /api.
 """
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -19,30 +21,44 @@ import inputs
 from measuring import inferprof
 from playwright.sync_api import Page, sync_playwright
 
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.service_files import write_raw
+from support.service_simulation import EPOCH_NS, Scenario, Simulation
+
 _KERNELS = 5_000_000
-_VISITS = {
-    "Overview": "/overview",
+_REQUESTS = 1720  # They last as long as the kernels.
+_OVERVIEWS = {"Overview": "/overview", "Overview, another chip": "/overview?chip=ascend-910b4"}
+_VISITS = _OVERVIEWS | {
+    "Requests": "/requests",
+    "Requests, sorted, page 9": "/requests?sort=e2e_ms:desc&page=9",
+    "One request": "/requests?id=cmpl-000900",
     "Steps": "/steps",
     "Steps, sorted, page 40": "/steps?sort=duration_us:desc&page=40",
     "One step": "/steps?rank=0&step=9000",
-    "Operators by type": "/operators",
-    "Operators by shape": "/operators?by=shape",
-    "Operators, filtered": "/operators?by=name&filter=name=norm",
-    "Executions": "/operators?by=call",
-    "See more, page 3": "/operators?by=call&filter=type==MatMulV2&page=3",
+    "Operators by type": "/operators?alone=1",
+    "Operators by shape": "/operators?alone=1&by=shape",
+    "Operators, filtered": "/operators?alone=1&by=name&filter=name=norm",
+    "Executions": "/operators?alone=1&by=call",
+    "See more, page 3": "/operators?alone=1&by=call&filter=type==MatMulV2&page=3",
     "Timeline, all": "/timeline",
     "Timeline, 10 s": "/timeline?from=100e9&to=110e9",
     "Timeline, 200 ms": "/timeline?from=100e9&to=100.2e9",
     "Timeline, all, searched": "/timeline?search=swiglu",
     "One kernel": "/timeline?from=0&to=1e6&event=kernel_0_0_40000_2",
+    "Compare": "/compare",
+    "Operators, compared": "/operators",
+    "Executions, compared": "/operators?by=call",
     "Planner": "/planner",
 }
-_VISIT = """async (url) => {
+_GO = """async (url) => {
     const { go } = await import("/static/address.js");
-    const shown = new Promise((done) => addEventListener("shown", done, { once: true }));
     performance.clearResourceTimings();
     go(url);
-    await shown;
+}"""
+_DATA_BYTES_ONCE_DRAWN = """async () => {
+    if (document.querySelector("main").ariaBusy === "true") {
+        await new Promise((done) => addEventListener("shown", done, { once: true }));
+    }
     await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
     return performance.getEntriesByType("resource")
         .filter((each) => each.name.includes("/api/"))
@@ -50,37 +66,72 @@ _VISIT = """async (url) => {
 }"""
 
 
-def visit_all(page: Page, url: str, import_seconds: float) -> None:
-    page.goto(f"{url}/requests")  # It is empty here, so it prepares nothing for the others.
-    page.wait_for_selector("main[aria-busy=false]")
-    for name, path in _VISITS.items():
+def write_service(folder: Path, start_ns: int, seed: int) -> Path:
+    scenario = Scenario(
+        "vLLM", _REQUESTS, 32, (50, 250), arrival_gap_us=150_000, chunk_tokens=128, seed=seed
+    )
+    run, later_ns = Simulation(scenario), start_ns - EPOCH_NS
+    events = [
+        each._replace(start_ns=each.start_ns + later_ns, end_ns=each.end_ns + later_ns)
+        for each in run.events
+    ]
+    return write_raw(folder, events, run.parents)
+
+
+def visit(page: Page, url: str, visits: dict[str, str], import_seconds: float) -> None:
+    for name, path in visits.items():
         started = time.perf_counter()
-        data_bytes = page.evaluate(_VISIT, path)
+        if page.url.startswith(url):
+            page.evaluate(_GO, path)
+        else:
+            page.goto(url + path)
+        data_bytes = page.evaluate(_DATA_BYTES_ONCE_DRAWN)
         seconds = time.perf_counter() - started
-        assert not page.locator(".problem").all_inner_texts(), path
+        assert not page.locator(".problem, .empty").all_inner_texts(), path
         share = seconds / import_seconds
-        print(f"  {name:24} {seconds:6.2f} s {share:6.1%} {data_bytes / 1e3:6,.0f} kB", flush=True)
+        print(f"  {name:26} {seconds:6.2f} s {share:6.1%} {data_bytes / 1e3:6,.0f} kB", flush=True)
 
 
-def measure(table: Path, cache: Path) -> None:
-    cold = inferprof("sql", table, "SELECT count(*) FROM kernels", cache=cache)
-    assert str(_KERNELS) in cold.output
-    print(f"  {'Cold import':24} {cold.seconds:6.2f} s")
+def view(arguments: list, cache: Path, visits: dict[str, str], import_seconds: float) -> None:
+    print(f"  {'Cold import':26} {import_seconds:6.2f} s")
     # With a chip, every kernel is joined to its limit, which is the slower case.
     options = ("--chip", "ascend-910b2", "--port", "0", "--no-browser")
-    command = [sys.executable, "-m", "inferprof", "ui", table, *options]
+    command = [sys.executable, "-m", "inferprof", "ui", *arguments, *options]
     environment = {**os.environ, "INFERPROF_CACHE": str(cache)}
-    started = time.perf_counter()
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as viewer:
-        try:
-            url = viewer.stdout.readline().strip()
-            print(f"  {'Start, with the report':24} {time.perf_counter() - started:6.2f} s")
-            with sync_playwright() as playwright:
-                browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-                page = browser.new_page(viewport={"width": 1920, "height": 1080})
-                visit_all(page, url, cold.seconds)
-        finally:
-            viewer.terminate()
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1920, "height": 1080})
+        started = time.perf_counter()
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as ui:
+            try:
+                url = ui.stdout.readline().strip()
+                print(f"  {'Start':26} {time.perf_counter() - started:6.2f} s")
+                visit(page, url, visits, import_seconds)
+            finally:
+                ui.terminate()
+
+
+def measure(table: Path, scratch: Path) -> None:
+    cache = scratch / "cache"
+
+    def read(*paths: Path) -> tuple[float, dict]:
+        query = "SELECT count(step) AS in_steps, min(start_ns) AS start_ns FROM kernels"
+        cost = inferprof("sql", *paths, query, "--format", "json", cache=cache)
+        return cost.seconds, json.loads(cost.output)[0]
+
+    print("Kernels alone")
+    table_seconds, kernels = read(table)
+    view([table], cache, _OVERVIEWS, table_seconds)
+    print("With requests and a baseline")
+    run, baseline = (
+        write_service(scratch / f"run-{seed}", kernels["start_ns"], seed) for seed in (0, 1)
+    )
+    (baseline / table.name).symlink_to(table.resolve())
+    # The table is in the cache by now, so this reads the server's log and joins the two.
+    join_seconds, kernels = read(table, run)
+    assert kernels["in_steps"] > 0.99 * _KERNELS
+    read(baseline)
+    view([table, run, "--baseline", baseline], cache, _VISITS, table_seconds + join_seconds)
 
 
 def main() -> None:
@@ -91,7 +142,7 @@ def main() -> None:
         table = options.table or Path(temporary, "kernel_details.csv")
         if not table.exists():
             inputs.write_kernel_details(table, _KERNELS)
-        measure(table, Path(temporary, "cache"))
+        measure(table, Path(temporary))
 
 
 if __name__ == "__main__":
