@@ -1,9 +1,10 @@
-from inferprof.cli.app import main
-from inferprof.startup import forgo_pandas
+from inferprof.startup import start_quickly
 
 
 def run() -> None:
-    forgo_pandas()
+    start_quickly()
+    from inferprof.cli.app import main
+
     main()
 
 

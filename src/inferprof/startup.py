@@ -1,7 +1,11 @@
 """For processes that are wholly ours: the command line's, and its workers'."""
 
+import atexit
+import gc
 import sys
 from importlib.abc import MetaPathFinder
+
+_ALLOCATIONS_PER_COLLECTION = 200_000
 
 
 class _NoPandas(MetaPathFinder):
@@ -10,6 +14,9 @@ class _NoPandas(MetaPathFinder):
             raise ModuleNotFoundError("inferprof's own processes do without pandas", name=name)
 
 
-def forgo_pandas() -> None:
-    """PyArrow imports pandas wherever it is installed, which takes a third of a second."""
+def start_quickly() -> None:
+    # PyArrow imports pandas wherever it is installed, which takes a third of a second.
     sys.meta_path.insert(0, _NoPandas())
+    # Imports make many objects and little garbage, and what is left at the end needs no sweeping.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    atexit.register(gc.freeze)

@@ -94,7 +94,8 @@ def test_a_full_disk_is_an_error_and_leaves_nothing_behind(
     with monkeypatch.context() as patch:
         patch.setattr(TableWriter, "write", full)
         run = cli("ops", tmp_path)
-    assert (run.status, run.err) == (2, "error: No space left on device.\n")
+    assert run.status == 2
+    assert "No space left. Free some room, or name another folder in INFERPROF_CACHE" in run.err
     assert not list(cache_folder.glob("entries/*/"))
     assert busy(tmp_path) == [5]
 

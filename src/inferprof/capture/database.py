@@ -9,6 +9,9 @@ import duckdb
 from inferprof.capture.schema import TABLES
 
 Connection = duckdb.DuckDBPyConnection
+ROW_NUMBERS_PER_FILE = 2**32
+ROW_NUMBER = f"file_index::BIGINT * {ROW_NUMBERS_PER_FILE} + file_row_number"
+"""SQL for a number that rises through the rows of a list of Parquet files."""
 
 
 def connect(spill_folder: Path, memory_mb: int | None = None) -> Connection:
@@ -22,7 +25,8 @@ def connect(spill_folder: Path, memory_mb: int | None = None) -> Connection:
     if memory_mb is not None:
         config["memory_limit"] = f"{memory_mb}MB"
     connection = duckdb.connect(config=config)
-    connection.execute("SET enable_progress_bar = false")
+    # No Parquet file is ever written twice, so what its footer says stays true.
+    connection.execute("SET enable_progress_bar = false; SET parquet_metadata_cache = true")
     return connection
 
 

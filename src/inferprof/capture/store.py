@@ -54,6 +54,8 @@ class Capture:
         self._entry, self.setup = entry, setup or Setup()
         self.paths = paths
         """As the user named them."""
+        self.inputs = [Path(path) for path in entry.facts["inputs"]]
+        """The files that were read."""
         self.origin_ns: int = entry.facts["origin_ns"]
         """The start of the capture, from which reported times count."""
         self._results, self._setup_free_results = _Results(), _Results()

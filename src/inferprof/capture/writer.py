@@ -70,13 +70,14 @@ class TableWriter:
             f"format = 'newline_delimited', columns = {{{columns}}}, hive_partitioning = false)"
         )
 
-    def stage(self, name: str, query: str, *, numbered: bool = False) -> None:
+    def stage(self, name: str, query: str, *, numbered: bool = False) -> Path:
         """Keep a large result on disk as the scratch view `name`; if `numbered`, with an `id`."""
-        path = self.scratch / f"{name}.parquet"
+        path = self.scratch / f"{name}-{next(self._file_numbers)}.parquet"
         self._copy(query, path)
         cells = "*, file_row_number AS id" if numbered else "*"
         view = f"SELECT {cells} {database.read_parquet([path])}"
         self.db.execute(f"CREATE OR REPLACE VIEW {name} AS {view}")
+        return path
 
     def write(self, table: str, query: str, extra_columns: Sequence[str] = ()) -> None:
         """Append a result to a table. Columns are matched by name; those it lacks are null."""
@@ -86,9 +87,12 @@ class TableWriter:
             for name, kind, _ in TABLES[table]
         ]
         cells += map(identifier, extra_columns)
-        path = self._folder / f"{table}-{next(self._file_numbers)}.parquet"
-        self._copy(f"SELECT {', '.join(cells)} FROM ({query})", path)
-        self.files[table].append(path)
+        self._copy(f"SELECT {', '.join(cells)} FROM ({query})", self.new_file(table))
+
+    def new_file(self, table: str) -> Path:
+        """Where to write more rows of a table, as Parquet with all its columns."""
+        self.files[table].append(self._folder / f"{table}-{next(self._file_numbers)}.parquet")
+        return self.files[table][-1]
 
     def rewrite(self, table: str, query: str) -> None:
         """Replace a table by a result, which may read it and keeps its hardware counters."""

@@ -89,17 +89,24 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     global_options, rest = _split_off_global_options(arguments)
     try:
-        build_app(rest[0] if rest else None)(global_options + rest, prog_name="inferprof")
+        app = build_app(rest[0] if rest else None)
+        sys.exit(app(global_options + rest, prog_name="inferprof", standalone_mode=False))
+    except SystemExit as stop:
+        # Typer would exit 1, as a failed gate does, when `head` has read enough.
+        sys.exit(0 if isinstance(stop.__context__, BrokenPipeError) else stop.code)
     except Exception as error:
         if "--debug" in global_options:
             raise
-        note(f"error: {_explain(error)}")
+        if cause := _explain(error):  # without a command, the help has said it all
+            note(f"error: {cause}")
         sys.exit(2)
 
 
 def _explain(error: Exception) -> str:
     if isinstance(error, InputError):
         return str(error)
+    if isinstance(error, typer.TyperException):
+        return error.format_message() and f"{error.format_message()} See --help."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     cause = str(error).partition("\n")[0]

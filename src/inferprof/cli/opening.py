@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from inferprof.capture.setup import Setup
 from inferprof.cli.emit import note, warn
 from inferprof.errors import InputError
-from inferprof.paths import inputs
+from inferprof.paths import protect
 from inferprof.resources import Resources
 from inferprof.table import Table
 
@@ -31,8 +31,7 @@ def read_capture(paths: Sequence[Path], setup: Setup | None = None) -> "Capture"
     from inferprof.importer import open_capture
 
     capture = open_capture(paths, _progress, setup, resources.get(None))
-    read = {Path(row["path"]).resolve() for row in capture.rows("SELECT path FROM sources")}
-    inputs.set(inputs.get(frozenset()) | read)
+    protect(capture.inputs)
     return capture
 
 

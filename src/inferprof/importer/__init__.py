@@ -1,12 +1,17 @@
 """From paths to a capture. Each source becomes a cached part; the parts are then joined."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+
+import duckdb
 
 from inferprof.capture import cache
 from inferprof.capture.setup import Setup
 from inferprof.capture.store import Capture
+from inferprof.errors import InputError
 from inferprof.importer.parts import Job
 from inferprof.readers.discovery import discover
 from inferprof.readers.files import Advance
@@ -14,6 +19,8 @@ from inferprof.resources import Resources
 
 Progress = Callable[[int], AbstractContextManager[Advance]]
 """Given the bytes to be read, shows progress for as long as its context lasts."""
+
+_NO_ROOM = re.compile("No space left|Disk quota exceeded|File too large|not enough space")
 
 
 @contextmanager
@@ -50,8 +57,28 @@ def _import(
             parts, failures = read_all(jobs, resources, advance)
             return assemble(parts, [*failures, *problems], folder, resources.alone().database_mb)
 
-    entry = cache.obtain(key, build)
+    with _naming_the_cause():
+        entry = cache.obtain(key, build)
     # The sources themselves are in the cache if they came out of an archive.
     in_use = {folder for job in jobs for folder in job.source.path.parents}
     upkeep.shrink(cap_bytes, in_use | set(map(cache.folder_of, (key, *(job.key for job in jobs)))))
     return entry
+
+
+@contextmanager
+def _naming_the_cause() -> Iterator[None]:
+    """For failures that are the machine's and no input's."""
+    try:
+        yield
+    except BrokenExecutor:
+        raise InputError(
+            "A reading process was killed, perhaps for want of memory. Run the command again, "
+            "with a lower --memory-limit; the files already read are kept."
+        ) from None
+    except (OSError, duckdb.IOException) as error:
+        if not (cause := _NO_ROOM.search(str(error))):
+            raise
+        raise InputError(
+            f"Cannot write the cache in {cache.entries_folder()}: {cause[0]}. "
+            "Free some room, or name another folder in INFERPROF_CACHE."
+        ) from error

@@ -46,7 +46,8 @@ def assemble(
         checks.check(capture)
     starts = (placed.part.facts["first_ns"] for placed in placement.parts)
     origin_ns = min((start for start in starts if start is not None), default=0)
-    return Entry(capture.files, {"origin_ns": origin_ns})
+    inputs = [path for part in (*parts, *bystanders) for path in part.facts["inputs"]]
+    return Entry(capture.files, {"origin_ns": origin_ns, "inputs": inputs})
 
 
 def _include(capture: TableWriter, placed: Placed, table: str, files: list[Path]) -> None:

@@ -75,6 +75,7 @@ def _read(source: Source, allowance: Allowance, advance: Advance, folder: Path) 
             )
     facts = {
         "path": _printable(source.path),
+        "inputs": [str(file.path) for file in (*source.files, *source.companions)],
         "ranks_recorded": part.ranks_recorded,
         "host_only": part.host_only,
         "devices": devices,

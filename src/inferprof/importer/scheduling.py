@@ -1,16 +1,16 @@
 """Runs the same reading of each source here, on a pool of processes, or on a Dask cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, as_completed
+from concurrent.futures import as_completed
 from contextlib import contextmanager
 from typing import Any
 
+from inferprof import processes
 from inferprof.capture import cache
 from inferprof.errors import InputError
 from inferprof.importer.parts import Job, read_part
 from inferprof.readers.files import Advance
 from inferprof.resources import Allowance, Resources
-from inferprof.startup import forgo_pandas
 
 # A pool takes about as long to start as this much input, or this many small files, to read.
 _WORTH_A_POOL = (100 * 2**20, 8)
@@ -44,7 +44,7 @@ def _read(jobs: Sequence[Job], resources: Resources, advance: Advance) -> dict[s
     enough_bytes, enough_files = _WORTH_A_POOL
     worthwhile = sum(job.size_bytes for job in jobs) >= enough_bytes or len(jobs) >= enough_files
     if workers > 1 and worthwhile:
-        with _pool(workers) as submit:
+        with processes.pool(workers) as submit:
             return _gather(submit, jobs, resources.shared(among=workers), advance)
     return {job.key: read_part(job, resources.alone(), advance) for job in jobs}
 
@@ -59,22 +59,6 @@ def _gather(
         failures[futures[future].key] = future.result()
         advance(futures[future].size_bytes)
     return failures
-
-
-@contextmanager
-def _pool(workers: int) -> Iterator[Callable[..., Any]]:
-    from loky import ProcessPoolExecutor
-
-    pool = ProcessPoolExecutor(workers, initializer=forgo_pandas)
-    try:
-        yield pool.submit
-    except BrokenExecutor:
-        raise InputError(
-            "A reading process was killed, perhaps for want of memory. Run the command again, "
-            "with a lower --memory-limit; the files already read are kept."
-        ) from None
-    finally:
-        pool.shutdown(kill_workers=True)
 
 
 @contextmanager

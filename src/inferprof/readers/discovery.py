@@ -110,6 +110,6 @@ def _why_unusable(file: File) -> str:
 def _contents(files: Sequence[File]) -> str:
     if not files:
         return "which holds no files"
-    names = ", ".join(file.name for file in files[:_NAMES_SHOWN])
-    more = len(files) - _NAMES_SHOWN
+    names = ", ".join(shown := list(dict.fromkeys(file.name for file in files))[:_NAMES_SHOWN])
+    more = len(files) - len(shown)
     return f"which holds {names}" + (f" and {more:,} more files" if more > 0 else "")

@@ -2,7 +2,7 @@ import gzip
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support.kineto import Kineto, codes, picked
 
@@ -30,6 +30,7 @@ def in_blocks(text, size):
 
 
 @given(EVENTS, st.sampled_from([None, 1]), st.integers(1, 200), st.booleans())
+@example([{"ph": "X", "name": "]}", "args": [{}, {"name": 1}]}], None, 1, False)
 def test_any_layout_in_any_blocks_gives_the_same_events(events, indent, size, escaped):
     after = {"deviceProperties": [{"id": 0}, {"id": 1}]}
     text = json.dumps(
@@ -37,8 +38,10 @@ def test_any_layout_in_any_blocks_gives_the_same_events(events, indent, size, es
     ).encode()
     blocks = iter(in_blocks(text, size))
     _, first = segments.split_header(blocks)
-    cutter = Cutter(json.loads)
-    assert [event for piece in cutter.pieces([first, *blocks]) for event in piece] == events
+    parsed = []
+    cutter = Cutter(lambda array: parsed.extend(json.loads(array)))
+    cutter.cut(b"".join([first, *blocks]), size)
+    assert parsed == events
     assert (cutter.lost, cutter.repaired) == (0, 0)
     assert json.loads(b'{"": [' + cutter.after_array) == {"": [], **after}
 
@@ -49,9 +52,9 @@ def test_damage_in_one_place_costs_at_most_the_events_that_it_touches(at, length
     for place in range(10):
         trace.kernel(f"k{place}", place, 1)
     text = json.dumps(trace.events)[1:].encode()
-    cutter = Cutter(Parser())
-    pieces = cutter.pieces(in_blocks(text[:at] + junk + text[at + length :], size))
-    assert sum(len(piece.events) for piece in pieces) >= 8
+    parser = Parser()
+    Cutter(parser.add).cut(text[:at] + junk + text[at + length :], size)
+    assert len(parser.events.table()) >= 8
 
 
 def five_kernels():

@@ -1,8 +1,9 @@
-"""A JSON array of trace events as Arrow columns, with times exact to the nanosecond."""
+"""JSON arrays of trace events as Arrow columns, with times exact to the nanosecond."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -11,29 +12,14 @@ import pyarrow as pa
 FRAME = "python_function"
 """The category of most events in a trace with stacks. Their arguments are only ids."""
 
-_SHARED = {
-    **dict.fromkeys(("name", "pid", "tid"), pa.string()),
-    **dict.fromkeys(("start_ns", "duration_ns"), pa.int64()),
-}
-FRAME_SCHEMA = pa.schema(_SHARED)
-EVENT_SCHEMA = pa.schema(_SHARED | dict.fromkeys(("ph", "cat", "id", "args"), pa.string()))
-
 # Kineto's launch arrows repeat what correlation ids say.
 _ARROWS = frozenset({"ac2g", "async", "fwdbwd"})
-# Below this many microseconds, a double tells nanoseconds apart.
-_EXACT_IN_A_DOUBLE = 2**43
 _LATEST_US = 2**62 // 1000
+_ROWS_PER_BATCH = 4096
 
 _Label = str | int | float | None
-
-
-class Columns(NamedTuple):
-    """Record batches of FRAME_SCHEMA and EVENT_SCHEMA."""
-
-    frames: Any
-    events: Any
-    short_frames: int
-    """How many were left out."""
+# Below this many microseconds, a double tells nanoseconds apart.
+_Double = Annotated[float, msgspec.Meta(gt=-(2**43), lt=2**43)]
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -43,18 +29,14 @@ class _Event(msgspec.Struct, gc=False):
     pid: _Label = None
     tid: _Label = None
     id: _Label = None
-    ts: float | str | None = None
-    dur: float | str | None = None
+    ts: _Double | None = None
+    dur: _Double | None = None
     args: msgspec.Raw = msgspec.Raw(b"null")
 
 
 class _ExactEvent(_Event):
     ts: Decimal | None = None  # type: ignore[assignment]
     dur: Decimal | None = None  # type: ignore[assignment]
-
-
-class _InexactError(Exception):
-    """Doubles cannot hold these times."""
 
 
 _decode = msgspec.json.Decoder(list[_Event]).decode
@@ -67,66 +49,88 @@ class Parser:
     def __init__(self, shortest_frame_us: int = 0) -> None:
         self._shortest_frame_us = shortest_frame_us
         self._exact = False
+        self.frames = _Columns()
+        self.events = _Columns("ph", "cat", "id", "args")
+        self.short_frames = 0
+        """How many were left out."""
 
-    def __call__(self, array: bytes) -> Columns:
-        """Raises if the text is not an array of events."""
+    def add(self, array: bytes) -> None:
+        """Raises, and adds nothing, if the text is not an array of events."""
+        decoded = self._decode(array)
+        shortest_us = self._shortest_frame_us
+        frames = [e for e in decoded if e.cat == FRAME and (e.dur or 0) >= shortest_us]
+        others = [e for e in decoded if e.cat != FRAME]
+        self.short_frames += len(decoded) - len(others) - len(frames)
+        self.frames.add(frames, self._exact)
+        self.events.add(
+            [e for e in others if e.cat not in _ARROWS or e.ph not in "stf"], self._exact
+        )
+
+    def _decode(self, array: bytes) -> list[Any]:
         if not self._exact:
-            try:
-                return _columns(_decode(array), _from_doubles, self._shortest_frame_us)
-            except _InexactError:
-                self._exact = True
-        return _columns(_decode_exactly(array), _from_decimals, self._shortest_frame_us)
+            with suppress(msgspec.ValidationError):
+                return _decode(array)
+        decoded = _decode_exactly(array)
+        self._exact = True
+        return decoded
 
 
-def _columns(
-    decoded: list[Any], nanoseconds: Callable[[list[Any]], Any], shortest_frame_us: int
-) -> Columns:
-    def shared(events: list[Any]) -> list[Any]:
-        return [
-            _text([e.name for e in events], pa.string()),
-            _text([e.pid for e in events], pa.int64()),
-            _text([e.tid for e in events], pa.int64()),
-            nanoseconds([e.ts for e in events]),
-            nanoseconds([e.dur for e in events]),
-        ]
+class _Columns:
+    """Fields of events, gathered until it pays to hand them to Arrow."""
 
-    kept = [e for e in decoded if e.cat != FRAME or float(e.dur or 0) >= shortest_frame_us]
-    frames = [e for e in kept if e.cat == FRAME]
-    others = [e for e in kept if e.cat != FRAME and (e.cat not in _ARROWS or e.ph not in "stf")]
-    particular = [
-        pa.array([e.ph for e in others], pa.string()),
-        pa.array([e.cat for e in others], pa.string()),
-        _text([e.id for e in others], pa.string()),
-        pa.array([bytes(e.args) for e in others], pa.binary()).view(pa.string()),
-    ]
-    return Columns(
-        pa.RecordBatch.from_arrays(shared(frames), schema=FRAME_SCHEMA),
-        pa.RecordBatch.from_arrays(shared(others) + particular, schema=EVENT_SCHEMA),
-        len(decoded) - len(kept),
-    )
+    def __init__(self, *particular: str) -> None:
+        fields = ("name", "pid", "tid", "ts", "dur", *particular)
+        self._cells: dict[str, list[Any]] = {field: [] for field in fields}
+        self._batches: list[Any] = []
+        self._exact = False
+
+    def add(self, events: list[Any], exact: bool) -> None:
+        if exact != self._exact or len(self._cells["ts"]) >= _ROWS_PER_BATCH:
+            self._flush()
+            self._exact = exact
+        for field, cells in self._cells.items():
+            values = map(attrgetter(field), events)
+            # Raw text is a view, which would keep the whole array in memory.
+            cells += map(bytes, values) if field == "args" else values
+
+    def table(self) -> Any:
+        self._flush()
+        return pa.Table.from_batches(self._batches)
+
+    def _flush(self) -> None:
+        cells = self._cells
+        self._cells = {field: [] for field in cells}
+        nanoseconds = _from_decimals if self._exact else _from_doubles
+        times = {
+            "start_ns": nanoseconds(cells.pop("ts")),
+            "duration_ns": nanoseconds(cells.pop("dur")),
+        }
+        texts = {field: _text(field, labels) for field, labels in cells.items()}
+        self._batches.append(pa.record_batch(times | texts))
 
 
-def _text(labels: list[_Label], usual_type: Any) -> Any:
+def _text(field: str, labels: list[Any]) -> Any:
+    if field == "args":
+        return pa.array(labels, pa.binary()).view(pa.string())
+    usual_type = pa.int64() if field in ("pid", "tid") else pa.string()
     try:
         return pa.array(labels, usual_type).cast(pa.string())
     except (pa.ArrowException, OverflowError):
         return pa.array([None if label is None else str(label) for label in labels], pa.string())
 
 
-def _from_doubles(microseconds: list[float | str | None]) -> Any:
-    try:
-        doubles = np.array(pa.array(microseconds, pa.float64()))
-    except pa.ArrowException:
-        raise _InexactError from None
+def _from_doubles(microseconds: list[float | None]) -> Any:
+    doubles = np.array(pa.array(microseconds, pa.float64()))
     absent = np.isnan(doubles)
     fraction, whole = np.modf(np.where(absent, 0, doubles))
-    if np.abs(whole).max(initial=0) >= _EXACT_IN_A_DOUBLE:
-        raise _InexactError
     return pa.array(
         whole.astype(np.int64) * 1000 + np.rint(fraction * 1000).astype(np.int64), mask=absent
     )
 
 
 def _from_decimals(microseconds: list[Decimal | None]) -> Any:
-    possible = [None if t is None or abs(t) > _LATEST_US else round(t * 1000) for t in microseconds]
+    possible = [
+        round(t * 1000) if t is not None and t.is_finite() and t.copy_abs() <= _LATEST_US else None
+        for t in microseconds
+    ]
     return pa.array(possible, pa.int64())

@@ -69,7 +69,7 @@ def _read_event(text: str, start: int, stop: int, found: Salvage, *, final: bool
     mended = _mend(piece)
     if length := _take(mended, found, mended=True):
         return stop - (len(mended) - length)
-    if piece.count("[") > piece.count("]"):
+    if _is_unfinished(piece):
         # The boundary may lie in a list of objects, with the event's end further on or yet to come.
         if length := _take(text[start:], found):
             return start + length

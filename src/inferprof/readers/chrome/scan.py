@@ -15,7 +15,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from inferprof.capture.database import read_parquet
+from inferprof.capture.database import ROW_NUMBER, read_parquet
 from inferprof.errors import InputError
 from inferprof.readers.base import Part
 from inferprof.readers.chrome.columns import FRAME
@@ -65,7 +65,7 @@ def scan(files: Sequence[File], part: Part) -> Trace:
         outside += header + b"".join(each.after_array or b"" for each in found)
     part.db.execute(
         f"""CREATE OR REPLACE VIEW scanned AS
-        SELECT *, (file_index::BIGINT << 32) + file_row_number AS n
+        SELECT *, {ROW_NUMBER} AS n
         {read_parquet([each.events for each in staged])}
         UNION ALL BY NAME
         SELECT *, 'X' AS ph, '{FRAME}' AS cat {read_parquet([each.frames for each in staged])}"""

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
-from inferprof.readers.chrome.columns import EVENT_SCHEMA, FRAME_SCHEMA, Parser
+from inferprof import processes
+from inferprof.readers.chrome.columns import Parser
 from inferprof.readers.chrome.cutter import Cutter
-from inferprof.startup import forgo_pandas
 
 _SEGMENTS_PER_WORKER = 2
 
@@ -34,41 +33,42 @@ def stage_all(
     """This process takes the segments that no worker is free for."""
     results: list[Staged | Future[Staged]] = []
     running: list[Future[Staged]] = []
-    with _pool(workers) as pool:
+    with processes.pool(workers) if workers else nullcontext() as submit:
         for number, blocks in enumerate(segments):
-            task = (blocks, folder / str(number), shortest_frame_us)
+            stem = folder / str(number)
             running = [future for future in running if not future.done()]
-            if len(running) < workers * _SEGMENTS_PER_WORKER:
-                running.append(pool.submit(stage, *task))
+            if submit and len(running) < workers * _SEGMENTS_PER_WORKER:
+                # A pipe would take longer to carry the text than a worker takes to parse it.
+                with stem.open("wb") as file:
+                    file.writelines(blocks)
+                running.append(submit(_stage_from_file, stem, shortest_frame_us))
                 results.append(running[-1])
             else:
-                results.append(stage(*task))
+                results.append(_stage(b"".join(blocks), stem, shortest_frame_us))
         return [each.result() if isinstance(each, Future) else each for each in results]
 
 
-def _pool(workers: int) -> AbstractContextManager[Any]:
-    if not workers:
-        return nullcontext()
-    # Unlike multiprocessing, loky does not run the user's script again in each worker.
-    from loky import ProcessPoolExecutor
-
-    pool: AbstractContextManager[Any] = ProcessPoolExecutor(workers, initializer=forgo_pandas)
-    return pool
+def _stage_from_file(stem: Path, shortest_frame_us: int) -> Staged:
+    text = stem.read_bytes()
+    stem.unlink()
+    return _stage(text, stem, shortest_frame_us)
 
 
-def stage(blocks: list[bytes], stem: Path, shortest_frame_us: int) -> Staged:
-    cutter = Cutter(Parser(shortest_frame_us))
-    pieces = list(cutter.pieces(blocks))
+def _stage(text: bytes, stem: Path, shortest_frame_us: int) -> Staged:
+    parser = Parser(shortest_frame_us)
+    cutter = Cutter(parser.add)
+    cutter.cut(text)
     frames, events = stem.with_suffix(".frames"), stem.with_suffix(".events")
-    _write([piece.frames for piece in pieces], FRAME_SCHEMA, frames)
-    _write([piece.events for piece in pieces], EVENT_SCHEMA, events)
-    short_frames = sum(piece.short_frames for piece in pieces)
-    return Staged(frames, events, cutter.repaired, cutter.lost, short_frames, cutter.after_array)
+    _write(parser.frames.table(), frames)
+    _write(parser.events.table(), events)
+    return Staged(
+        frames, events, cutter.repaired, cutter.lost, parser.short_frames, cutter.after_array
+    )
 
 
-def _write(batches: list[Any], schema: Any, path: Path) -> None:
+def _write(table: Any, path: Path) -> None:
     pq.write_table(
-        pa.Table.from_batches(batches, schema),
+        table,
         path,
         use_dictionary=["ph", "cat", "name", "pid", "tid"],
         write_statistics=["ph", "pid"],

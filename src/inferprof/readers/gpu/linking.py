@@ -57,7 +57,8 @@ def _find_launches(part: Part) -> None:
 
 def _link_by_external_id(part: Part) -> None:
     """Some versions number a launch's thread otherwise than its operator's."""
-    strays = "FROM eager_calls ANTI JOIN operators USING (rank, thread)"
+    threads = "SELECT DISTINCT rank, thread FROM operators"
+    strays = f"FROM eager_calls ANTI JOIN ({threads}) USING (rank, thread)"
     if not part.value(f"SELECT true {strays} LIMIT 1"):
         return
     external_id = """TRY(coalesce(args->>'$."External id"', args->>'$."external id"'))"""
