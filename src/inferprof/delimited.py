@@ -35,6 +35,11 @@ class Header:
     def keys(self) -> tuple[str, ...]:
         return tuple(map(column_key, self.titles))
 
+    @property
+    def width(self) -> int:
+        """Without the untitled columns that a spreadsheet may add at the end."""
+        return max(position for position, title in enumerate(self.titles) if title) + 1
+
 
 @dataclass(frozen=True)
 class Record:

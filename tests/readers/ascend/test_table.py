@@ -8,6 +8,7 @@ from support.ascend import DETAILS, SUMMARY, epoch, write_table
 from support.kineto import codes, picked
 
 import inferprof
+from inferprof.readers.ascend import table
 
 ROWS = [
     ("aclnnMm_MatMulCommon_MatMulV2", "MatMulV2", "AI_CORE", 0.001, 1234.5),
@@ -78,14 +79,16 @@ def test_level_0_guesses_types_and_says_so(tmp_path):
 
 def test_an_impossible_counter_is_shown_and_marked_suspect(tmp_path):
     rows = [(*ROWS[0], 29467, 1200), (*ROWS[1], 79.7, 7041), (*ROWS[0][:3], 3000, 5, 99, 4.9)]
+    rows.append((*ROWS[0][:3], 4000, 5, -1, 50))
     path = write_table(tmp_path / "k.csv", rows, more=("cube_utilization(%)", "aicore_time(us)"))
     profile = inferprof.open(path)
     assert picked(profile.calls(sort="start_us"), "cube_utilization_pct", "suspect_counters") == [
         (29467, "cube_utilization_pct"),
         (79.7, "aicore_time_us"),
         (99, None),
+        (-1, "cube_utilization_pct;aicore_time_us"),
     ]
-    assert codes(profile)["counters_suspect"] == 2
+    assert codes(profile)["counters_suspect"] == 3
 
 
 @pytest.mark.parametrize(
@@ -124,6 +127,11 @@ def semicolons(text):
         lambda text: ('"My\nrun",,,,\n' + text).encode(),
         lambda text: (text + text.partition("\n")[0]).encode(),
         lambda text: text.replace(ROWS[0][0], "N/A").encode(),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.replace("1234.5", "1234.5,,").encode(),
+        lambda text: text.replace("\n", ",\n").replace(",\n", "\n", 1).encode(),
+        lambda text: text.replace("\t", "0004").encode(),
+        lambda text: ("性能数据\n" + text).encode("gbk"),
     ],
     ids=[
         "gzip",
@@ -136,6 +144,11 @@ def semicolons(text):
         "title of two lines",
         "header again",
         "no name",
+        "carriage returns",
+        "empty cells after one row",
+        "an empty cell after every row",
+        "more decimals",
+        "GBK title",
     ],
 )
 def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, saved):
@@ -159,6 +172,26 @@ def test_starts_that_a_spreadsheet_rounded_leave_only_the_totals(tmp_path, round
     assert "starts_rounded" in codes(profile)
 
 
+def test_a_table_of_many_blocks_keeps_each_cell_with_its_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "_BLOCKS_PER_GROUP", 1)
+    rows = [(f"k{n}_" + "x" * 500, "Add", "AI_CORE", 10 * n, 1 + n % 7, n) for n in range(8000)]
+    rows[3000] = (*rows[3000][:-1], "broken")
+    twin = ("AivKernel", "AivKernel", "COMMUNICATION", *ROWS[2][3:], -1)
+    listed = [*rows[:5000], (*ROWS[2], -1), twin, *rows[5000:]]
+    profile = inferprof.open(write_table(tmp_path / "k.csv", listed, more=("aic_total_cycles",)))
+    found = profile.calls(sort="start_us")
+    expected = [(row[0], row[4], None if row[5] == "broken" else row[5]) for row in rows]
+    assert picked(found, "name", "duration_us", "aic_total_cycles") == expected
+    assert picked(profile.ranks(), "kernels") == [(8001,)]
+
+
+def test_a_row_with_text_beyond_the_header_is_lost_and_not_misread(tmp_path):
+    path = write_table(tmp_path / "k.csv", ROWS)
+    path.write_text(path.read_text().replace("0.125", "1,000.125"))
+    assert totals(path) == TOTALS[:2]
+    assert codes(inferprof.open(path))["rows_lost"] == 1
+
+
 def test_damaged_rows_are_counted_and_the_rest_is_read(tmp_path):
     path = write_table(tmp_path / "k.csv", [*ROWS, ("x", "X", "AI_CORE", 5, "N/A")])
     with path.open("a") as file:
@@ -175,10 +208,11 @@ def test_a_file_whose_name_is_not_utf_8_is_read_and_warned_of(tmp_path):
     assert codes(inferprof.open(path))["rows_lost"] == 1
 
 
-def test_every_row_that_a_stray_quote_swallows_is_counted(tmp_path):
+def test_a_stray_quote_loses_only_its_own_row(tmp_path):
     path = write_table(tmp_path / "k.csv", ROWS)
     path.write_text(path.read_text().replace("aclnnCast", '"aclnnCast'))
-    assert codes(inferprof.open(path))["rows_lost"] == 2
+    assert totals(path) == TOTALS[:2]
+    assert codes(inferprof.open(path))["rows_lost"] == 1
 
 
 @pytest.mark.parametrize(

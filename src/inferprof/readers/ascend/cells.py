@@ -1,116 +1,190 @@
-"""SQL that turns a kernel table's cells, named c0, c1, ..., into the columns of `tasks`."""
+"""Turns a kernel table's cells into the columns of `tasks`."""
 
 import csv
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from statistics import mode
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from inferprof.delimited import decimal_mark
 from inferprof.errors import InputError
 from inferprof.readers.ascend.header import COLUMNS, counter_name, kernel_header
-from inferprof.readers.ascend.tasks import ARGUMENT_COLUMNS, NONE, unquoted
+from inferprof.readers.ascend.rows import RowParser
+from inferprof.readers.ascend.storing import TEXT
+from inferprof.readers.ascend.tasks import ARGUMENT_COLUMNS, NONE
 from inferprof.readers.files import File
+
+_TEXTS = ("name", "type", "unit", "hf32", *ARGUMENT_COLUMNS)
+_COUNTS = ("recorded_step", "device", "stream", "model", "blocks")
+# A double cannot tell nanoseconds apart in an epoch time.
+_MICROSECONDS = pa.decimal128(22, 3)
+_NANOSECONDS = pa.decimal128(22, 0)
+_LATEST_US = Decimal(2**63 // 1000)
+_ANY_MICROSECONDS = pa.decimal256(76, 40)
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_TIME = r"^[+-]?\d{1,16}(\.\d{0,20})?([eE][+-]?[01]?\d)?$"
+_SPACES = " \u00a0\u202f'"
+_LARGEST_EXACT = 2.0**53
+
+_Edits = list[tuple[str, str]]
+"""Patterns, with what replaces each, that leave a plain number."""
 
 
 class Cells:
+    """The first rows show how each column spells its numbers."""
+
     def __init__(self, file: File) -> None:
         header = kernel_header(file)
         assert header is not None
-        self.header = header
-        self.width = max(position for position, title in enumerate(header.titles) if title) + 1
+        self.header, self._file = header, file
         names = enumerate(map(counter_name, header.titles))
         self.counters = {name: position for position, name in names if name}
-        self._positions = {
+        self._positions = self.counters | {
             column: header.keys.index(key)
             for column, keys in COLUMNS.items()
             for key in reversed(keys)
             if key in header.keys
         }
-        self._file = file
         lines = file.head.splitlines()[header.line :]
-        sample = csv.reader(
-            (line.decode(errors="replace") for line in lines), delimiter=header.separator
-        )
-        self._sample = [row for row in sample if len(row) >= self.width]
-
-    def select(self) -> str:
-        columns = {
-            "start_ns": self._nanoseconds("start", digits=22),
-            "duration_ns": self._nanoseconds("duration", digits=15),
-            "wait_ns": self._nanoseconds("wait", digits=15),
-            "blocks": f"nullif({self._integer('blocks')}, 0)",
-            "replayed": f"{self._integer('model')} != {NONE}",
-            "hf32": f"{self._word('hf32')} = 'YES'",
-            "launch_ns": "NULL::BIGINT",
-            "name": self._text("name"),
-            "type": self._text("type"),
-            "unit": self._word("unit"),
-            **{name: self._integer(name) for name in ("recorded_step", "device", "stream")},
-            **{name: self._list(name) for name in ARGUMENT_COLUMNS},
-            **{
-                name: f"TRY_CAST({self._number(position)} AS DOUBLE)"
-                for name, position in self.counters.items()
-            },
+        sample = (line.decode(errors="replace") for line in lines)
+        rows = (next(csv.reader([line], delimiter=header.separator), []) for line in sample)
+        self._sample = [row for row in rows if len(row) >= header.width]
+        self._edits = {
+            column: self._edits_of(column) for column in self._positions if column not in _TEXTS
         }
-        return ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
-
-    # Cleaning every cell of a big file is slow, so text is cleaned only where its start needs it.
-
-    def _text(self, column: str) -> str:
-        if column not in self._positions:
-            return "NULL::VARCHAR"
-        cell = f"c{self._positions[column]}"
-        untidy = any(text != text.strip() or text == "n/a" for text in self.first_cells(column))
-        return f"nullif(regexp_replace(trim({cell}), '(?i)^n/a$', ''), '')" if untidy else cell
-
-    def _word(self, column: str) -> str:
-        is_upper = all(text == text.upper() for text in self.first_cells(column))
-        return self._text(column) if is_upper else f"upper({self._text(column)})"
-
-    def _list(self, column: str) -> str:
-        return unquoted(self._text(column)) if column.endswith("shapes") else self._text(column)
 
     def first_cells(self, column: str) -> list[str]:
         position = self._positions.get(column)
         return [] if position is None else [row[position] for row in self._sample]
 
-    def _integer(self, column: str) -> str:
-        if column not in self._positions:
-            return "NULL::BIGINT"
-        return f"TRY_CAST({self._number(self._positions[column], whole=True)} AS BIGINT)"
+    def convert(self, blocks: Iterable[bytes]) -> tuple[Any, int]:
+        """The tasks in these lines, and how many rows could not be read."""
+        usual_cells = mode([len(row) for row in self._sample] or [len(self.header.titles)])
+        types = {str(at): self._parsed_type(column) for column, at in self._positions.items()}
+        parser = RowParser(self.header, usual_cells, types)
+        for block in blocks:
+            parser.add(block)
+        parsed = map(pa.concat_tables, filter(None, (parser.typed, parser.textual)))
+        converted = map(self._columns, parsed)
+        tasks, timeless = _timed(pa.concat_tables(converted))
+        return _named(tasks).unify_dictionaries(), parser.lost + timeless
 
-    def _nanoseconds(self, column: str, digits: int) -> str:
-        """Through a decimal, since a double cannot tell nanoseconds apart in an epoch time."""
-        if column not in self._positions:
-            return "NULL::BIGINT"
-        microseconds = f"TRY_CAST({self._number(self._positions[column])} AS DECIMAL({digits}, 3))"
-        return f"TRY(({microseconds} * 1000)::BIGINT)"
+    def _parsed_type(self, column: str) -> Any:
+        if column in _TEXTS:
+            return TEXT
+        if self._edits[column]:
+            return pa.string()
+        return _MICROSECONDS if column == "start" else pa.float64()
 
-    def _number(self, position: int, *, whole: bool = False) -> str:
-        """A cell with a decimal point and without thousands separators."""
-        cell, cells = f"c{position}", [row[position].strip() for row in self._sample]
-        mark = decimal_mark(cells)
-        marked = "".join(cells)
-        if mark is None and whole and ("," in marked or "." in marked):
-            return f"regexp_replace({cell}, '[.,]', '', 'g')"
+    def _columns(self, cells: Any) -> Any:
+        def read(column: str) -> Any:
+            if column not in self._positions:
+                return pa.nulls(len(cells), TEXT if column in _TEXTS else pa.float64())
+            return cells[str(self._positions[column])]
+
+        def number(column: str) -> Any:
+            return _typed(read(column), self._edits.get(column, []), _NUMBER, pa.float64())
+
+        starts = _typed(read("start"), self._edits["start"], _TIME, _ANY_MICROSECONDS)
+        blocks = _whole(number("blocks"))
+        return pa.table(
+            {
+                "start_ns": _exact_nanoseconds(starts),
+                "duration_ns": _whole(pc.multiply(number("duration"), 1000)),
+                "wait_ns": _whole(pc.multiply(number("wait"), 1000)),
+                "blocks": _where(pc.not_equal(blocks, 0), blocks),
+                "replayed": pc.not_equal(number("model"), NONE),
+                "hf32": pc.equal(_text(read("hf32"), pc.utf8_upper), "YES"),
+                "unit": _text(read("unit"), pc.utf8_upper),
+                **{name: _text(read(name)) for name in ("name", "type")},
+                **{name: _text(read(name), _unquoted) for name in ARGUMENT_COLUMNS},
+                **{name: _whole(number(name)) for name in ("recorded_step", "device", "stream")},
+                **{name: number(name) for name in self.counters},
+            }
+        )
+
+    def _edits_of(self, column: str) -> _Edits:
+        cells = [cell.strip() for cell in self.first_cells(column)]
+        mark, marked = decimal_mark(cells), "".join(cells)
+        edits = [(f"[{_SPACES}]", "")] if any(space in marked for space in _SPACES) else []
+        if mark is None and column in _COUNTS and ("," in marked or "." in marked):
+            return [*edits, ("[.,]", "")]
         if mark is None and "," in marked:
-            mark = self._mark_of_other_columns(position)
-        if any(space in marked for space in " \u00a0\u202f'"):
-            cell = f"regexp_replace({cell}, '[ \u00a0\u202f'']', '', 'g')"
+            mark = self._mark_of_other_columns(column)
         if mark == ",":
-            return f"replace(replace({cell}, '.', ''), ',', '.')"
+            return [*edits, (r"\.", ""), (",", ".")]
         if mark is None and self.header.separator != ",":
-            return f"replace({cell}, ',', '.')"
-        return f"replace({cell}, ',', '')" if "," in marked else cell
+            return [*edits, (",", ".")]
+        return [*edits, (",", "")] if "," in marked else edits
 
-    def _mark_of_other_columns(self, position: int) -> str:
+    def _mark_of_other_columns(self, column: str) -> str:
         """For a column in which every comma could mark decimals or thousands."""
-        times = [
-            self._positions[name]
-            for name in ("duration", "wait", "start")
-            if name in self._positions
-        ]
-        for other in (*times, *self.counters.values()):
-            if mark := decimal_mark(row[other] for row in self._sample):
+        for other in ("duration", "wait", "start", *self.counters):
+            if mark := decimal_mark(self.first_cells(other)):
                 return mark
+        title = self.header.titles[self._positions[column]]
         raise InputError(
-            f"{self._file.path}: the commas in column '{self.header.titles[position]}' may mark "
+            f"{self._file.path}: the commas in column '{title}' may mark "
             "decimals or thousands. Save it with decimal points and no thousands separators."
         )
+
+
+def _timed(rows: Any) -> tuple[Any, int]:
+    """The rows that have a start and a duration, and how many tasks have not."""
+    usable = pc.and_(rows["start_ns"].is_valid(), pc.greater_equal(rows["duration_ns"], 0))
+    usable = usable.fill_null(False)
+    if pc.all(usable, min_count=0).as_py():
+        return rows, 0
+    # Empty rows, and the header again, are how files get saved and joined; nothing is lost there.
+    others = rows.select(["name", "start_ns"]).filter(pc.invert(usable))
+    signs = pc.coalesce(*(column.cast(pa.string()) for column in others.columns))
+    is_task = pc.invert(pc.ends_with(signs, "name", ignore_case=True))
+    return rows.filter(usable), pc.sum(is_task, min_count=0).as_py()
+
+
+def _named(tasks: Any) -> Any:
+    if not tasks["name"].null_count:
+        return tasks
+    names = pc.coalesce(*(tasks[each].cast(pa.string()) for each in ("name", "type")), "unknown")
+    return tasks.set_column(tasks.column_names.index("name"), "name", names.dictionary_encode())
+
+
+def _text(cells: Any, tidy: Callable[[Any], Any] = lambda texts: texts) -> Any:
+    """Each distinct cell is cleaned once."""
+    encoded = pc.dictionary_encode(cells)
+    encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
+    texts = pc.utf8_trim_whitespace(encoded.dictionary)
+    absent = pc.is_in(pc.utf8_lower(texts), pa.array(["", "n/a"]))
+    return _where(pc.invert(absent), tidy(texts)).dictionary_encode().take(encoded.indices)
+
+
+def _unquoted(texts: Any) -> Any:
+    return pc.replace_substring(texts, '"', "")
+
+
+def _typed(cells: Any, edits: _Edits, pattern: str, kind: Any) -> Any:
+    """Numbers, from cells that may still be text. What is no number becomes null."""
+    if cells.type != pa.string():
+        return cells
+    cells = pc.utf8_trim_whitespace(cells)
+    for old, new in edits:
+        cells = pc.replace_substring_regex(cells, old, new)
+    return _where(pc.match_substring_regex(cells, pattern), cells).cast(kind)
+
+
+def _whole(numbers: Any) -> Any:
+    return pc.round(_where(pc.less(pc.abs(numbers), _LARGEST_EXACT), numbers)).cast(pa.int64())
+
+
+def _exact_nanoseconds(microseconds: Any) -> Any:
+    possible = _where(pc.less(pc.abs(microseconds), _LATEST_US), microseconds)
+    if possible.type != _MICROSECONDS:
+        possible = pc.round(possible, 3).cast(_MICROSECONDS)
+    return possible.combine_chunks().view(_NANOSECONDS).cast(pa.int64())
+
+
+def _where(condition: Any, values: Any) -> Any:
+    return pc.if_else(condition, values, pa.scalar(None, values.type))

@@ -1,6 +1,7 @@
 """Reads the SQLite exports of torch_npu's profiler and of msprof."""
 
 import re
+from pathlib import Path
 
 from inferprof.capture.database import literal
 from inferprof.capture.step_marks import STEP_RANGE
@@ -39,12 +40,12 @@ def read(source: Source, part: Part) -> None:
     part.db.execute("CREATE TABLE words AS SELECT id, nullif(value, 'N/A') AS word FROM strings")
     _write_spans(part, rank)
     counters = _gather_counters(part)
-    _gather_tasks(part, rank)
+    staged = _gather_tasks(part, rank)
     part.db.execute("CREATE VIEW tasks AS FROM all_tasks WHERE duration_ns >= 0")
     if not (timed := part.value("SELECT count(*) FROM tasks")):
         raise InputError(f"{source.path} holds no kernels. Record it with the NPU activity on.")
     part.warn_of_timeless_kernels(part.value("SELECT count(*) FROM all_tasks") - timed)
-    tasks.write_kernels(part, "FROM tasks", counters)
+    tasks.write_kernels(part, "FROM tasks", [staged], counters)
     tasks.note_copies(
         part,
         """SELECT endNs - startNs AS duration_ns FROM device_tasks
@@ -145,7 +146,7 @@ def _gather_counters(part: Part) -> list[str]:
     return names
 
 
-def _gather_tasks(part: Part, rank: int) -> None:
+def _gather_tasks(part: Part, rank: int) -> Path:
     def word(column: str) -> str:
         return f"(SELECT word FROM words WHERE id = {column})"
 
@@ -153,7 +154,7 @@ def _gather_tasks(part: Part, rank: int) -> None:
         f"{tasks.unquoted(word(f'computing.{theirs}'))} AS {ours}"
         for ours, theirs in _DESCRIPTIONS.items()
     )
-    part.stage(
+    return part.stage(
         "all_tasks",
         f"""
         WITH kernel_info AS (

@@ -1,21 +1,29 @@
 """Reads kernel_details.csv and op_summary."""
 
-import csv
 import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
 
-from inferprof.capture.database import file_to_read, literal
+from inferprof.capture.database import ROW_NUMBER, read_parquet
 from inferprof.errors import InputError
 from inferprof.readers import chrome, sqlite
-from inferprof.readers.ascend import settings, tasks
+from inferprof.readers.ascend import settings, tasks, trace
 from inferprof.readers.ascend.cells import Cells
+from inferprof.readers.ascend.rows import whole_lines
+from inferprof.readers.ascend.storing import open_writer
 from inferprof.readers.base import Part, Source
 from inferprof.readers.files import File
 
-_USABLE = "start_ns NOT NULL AND duration_ns >= 0"
 _SHORT_SCIENTIFIC = re.compile(r"\d([.,]\d{1,13})?[eE]\+?1[1-5]")
 _FIFTEEN_DIGITS = re.compile(r"\d{15}0")
 _TOO_MANY_FOR_CHANCE = 30
+_BLOCKS_PER_GROUP = 16
+T = TypeVar("T")
 
 
 def read(source: Source, part: Part) -> None:
@@ -23,56 +31,50 @@ def read(source: Source, part: Part) -> None:
     recorded_rank, level = settings(source)
     rank = part.choose_rank(recorded_rank, source.path)
     slices = [Cells(file) for file in source.files]
-    counters = _load(source, slices, rank, part)
-    _drop_unusable_rows(source, part)
+    counters = list(dict.fromkeys(name for cells in slices for name in cells.counters))
+    staged = [part.scratch / f"slice-{number}" for number in range(len(slices))]
+    lost = sum(_stage(*each, part) for each in zip(source.files, slices, staged, strict=True))
+    _define_tasks(source, staged, rank, lost, part)
     query, timed = "FROM tasks", _starts_are_usable(slices[0], part)
     if timed and (timeline := [file for file in source.companions if chrome.is_trace(file)]):
-        from inferprof.readers.ascend import trace  # pyarrow, which a lone table can do without
-
         query = trace.add_host_side(timeline, rank, part)
-    tasks.write_kernels(part, query, counters, timed=timed)
+    tasks.write_kernels(part, query, staged, counters, timed=timed)
     level = tasks.level_of_tasks(part) if level is None else level
     tasks.add_devices(part, level, _chip(source, part))
 
 
-def _load(source: Source, slices: list[Cells], rank: int, part: Part) -> list[str]:
-    """Make `read_rows`, and return the names of its counters."""
-    selects = (
-        f"SELECT {rank} AS rank, {cells.select()} FROM {_read_csv(file, cells, part)}"
-        for file, cells in zip(source.files, slices, strict=True)
-    )
-    part.stage("read_rows", " UNION ALL BY NAME ".join(selects), numbered=True)
-    part.advance(sum(file.size for file in source.files))
-    return list(dict.fromkeys(name for cells in slices for name in cells.counters))
-
-
-def _read_csv(file: File, cells: Cells, part: Part) -> str:
-    path = file.plain_path(part.scratch)
+def _stage(file: File, cells: Cells, path: Path, part: Part) -> int:
+    """Write a slice's rows to `path`, and return how many could not be read."""
+    blocks = whole_lines(file.blocks(part.advance), cells.header)
+    empty, lost = cells.convert([])
+    with open_writer(path, empty.schema) as writer:
+        for table, unread in _in_parallel(cells.convert, blocks, part.threads):
+            writer.write_table(table)
+            lost += unread
     if file.damaged:
         part.warn("file_cut", f"{file.name} is cut short, so totals are too low.", 1)
-    # A title's cell may hold a line break, and it is rows that are skipped.
-    above = (line.decode(errors="replace") for line in file.head.splitlines()[: cells.header.line])
-    skipped = len(list(csv.reader(above, delimiter=cells.header.separator)))
-    columns = ", ".join(f"'c{position}': 'VARCHAR'" for position in range(cells.width))
-    return f"""read_csv({file_to_read(path)}, auto_detect = false, columns = {{{columns}}},
-        header = false, skip = {skipped}, delim = {literal(cells.header.separator)},
-        quote = '"', escape = '"', nullstr = ['', 'N/A'], strict_mode = false, store_rejects = true,
-        compression = 'none', hive_partitioning = false)"""
+    return lost
 
 
-def _drop_unusable_rows(source: Source, part: Part) -> None:
-    # Empty rows, and the header again, are how files get saved and joined; nothing is lost there.
-    lost = part.value(
-        f"""SELECT count(*) FROM read_rows
-        WHERE ({_USABLE}) IS NOT true AND coalesce(name, start_ns::VARCHAR) NOT ILIKE '%name'"""
+def _in_parallel(
+    convert: Callable[[list[bytes]], T], blocks: Iterator[bytes], threads: int
+) -> Iterator[T]:
+    """In order, reading no further ahead than the threads need."""
+    with ThreadPoolExecutor(threads) as pool:
+        running: deque[Future[T]] = deque()
+        while group := list(islice(blocks, _BLOCKS_PER_GROUP)):
+            running.append(pool.submit(convert, group))
+            if len(running) > threads:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+def _define_tasks(source: Source, staged: list[Path], rank: int, lost: int, part: Part) -> None:
+    part.db.execute(
+        f"""CREATE VIEW tasks AS
+        SELECT *, {rank} AS rank, NULL::BIGINT AS launch_ns, {ROW_NUMBER} AS id
+        {read_parquet(staged)}"""
     )
-    lost += part.value(
-        # A stray quote makes one rejected row of many lines.
-        r"""SELECT coalesce(sum(len(regexp_extract_all(csv_line, '\w.*'))), 0)
-        FROM (SELECT DISTINCT scan_id, line, csv_line FROM reject_errors)"""
-    )
-    named = "SELECT * REPLACE (coalesce(name, type, 'unknown') AS name) FROM read_rows"
-    part.db.execute(f"CREATE VIEW tasks AS {named} WHERE {_USABLE}")
     if not part.value("SELECT true FROM tasks LIMIT 1"):
         raise InputError(
             f"{source.path} has no row with a start time and a duration among its {lost:,}. "

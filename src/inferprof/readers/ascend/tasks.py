@@ -1,12 +1,14 @@
 """The vendor's rules, common to every encoding, that turn tasks into kernels.
 
-A reader hands `write_kernels` a query with `id`, `recorded_step` and such columns of `kernels` as
-it has, hardware counters included.
+A reader stages its tasks as Parquet, with `recorded_step` and such columns of `kernels` as it has,
+hardware counters included. It hands `write_kernels` those files, and a query over them with `id`,
+their ROW_NUMBER, which may leave rows out and add `rank` and `launch_ns`.
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 
-from inferprof.capture.database import identifier, literal
+from inferprof.readers.ascend import storing
 from inferprof.readers.base import Part
 from inferprof.readers.kernels import steps
 from inferprof.readers.kernels.classes import class_of
@@ -17,6 +19,7 @@ ARGUMENT_COLUMNS = tuple(
     f"{side}_{what}" for side in ("input", "output") for what in ("shapes", "dtypes", "formats")
 )
 
+_LABEL_KEY = "hash(name, type, unit)"
 _HELPS_A_COLLECTIVE = "(suffix(name, 'AivKernel') OR suffix(name, 'AicpuKernel'))"
 _IS_COLLECTIVE = "(unit IN ('HCCL', 'COMMUNICATION') OR unit IS NULL AND prefix(name, 'hcom_'))"
 # `hcom_allReduce__5_0_1`; `aclnnMm_MatMulCommon_MatMulV2`; `trans_TransData_3`; `Default/MatMul12`.
@@ -29,7 +32,12 @@ _TYPE_IN_NAME = r"""CASE
 
 
 def write_kernels(
-    part: Part, tasks: str, counters: Sequence[str] = (), *, timed: bool = True
+    part: Part,
+    tasks: str,
+    staged: Sequence[Path],
+    counters: Sequence[str] = (),
+    *,
+    timed: bool = True,
 ) -> None:
     """The part's spans must be written already. Unless `timed`, start times are dropped."""
     part.db.execute(f"CREATE VIEW listed AS {tasks}")
@@ -38,24 +46,14 @@ def write_kernels(
         query = _with_waits(part, query)
     if not timed:
         query = f"SELECT * REPLACE (NULL::BIGINT AS start_ns) FROM ({query})"
+    _label(part, query)
     part.db.execute(
-        f"""
-        CREATE VIEW typed AS {_with_types(part, query)};
-
-        CREATE TABLE classes AS
-        SELECT type, {class_of("type", "NULL")} AS class FROM (SELECT DISTINCT type FROM typed);
-
-        CREATE VIEW work AS
-        SELECT typed.*, id AS call, {_suspects(counters)} AS suspect_counters,
-            CASE WHEN {_IS_COLLECTIVE} OR {_HELPS_A_COLLECTIVE}
-                THEN 'communication' ELSE 'compute' END AS kind,
-            CASE kind WHEN 'communication' THEN kind ELSE classes.class END AS class,
-            CASE kind WHEN 'communication' THEN nullif(regexp_extract(name, '__([0-9]+)_', 1), '')
-                END AS process_group
-        FROM typed JOIN classes USING (type)"""
+        f"""CREATE VIEW work AS
+        FROM (SELECT * EXCLUDE (type), {_LABEL_KEY} AS label_key FROM ({query}))
+        JOIN labels USING (label_key)"""
     )
     placed = steps.numbered_or_marked(part, launch=_launch_time(part), identity="type")
-    part.write("kernels", placed, counters)
+    storing.store(part, placed, staged, counters)
 
 
 def _launch_time(part: Part) -> str:
@@ -100,34 +98,32 @@ def _with_waits(part: Part, tasks: str) -> str:
     return f"FROM ({tasks}) JOIN waits USING (id)"
 
 
-def _with_types(part: Part, tasks: str) -> str:
-    untyped = f"SELECT true FROM ({tasks}) WHERE type IS NULL AND NOT prefix(name, 'hcom_') LIMIT 1"
-    if part.value(untyped):
+def _label(part: Part, tasks: str) -> None:
+    """Make `labels`: what follows from a name, a type and a unit, worked out once for each."""
+    part.db.execute(
+        f"""
+        CREATE TABLE typed AS
+        SELECT {_LABEL_KEY} AS label_key, name, unit, type IS NULL AS guessed,
+            coalesce(type, nullif({_TYPE_IN_NAME}, ''), name) AS type
+        FROM (SELECT DISTINCT name, type, unit FROM ({tasks}));
+
+        CREATE TABLE labels AS
+        WITH classes AS (
+            SELECT type, {class_of("type", "NULL")} AS class FROM (SELECT DISTINCT type FROM typed))
+        SELECT row_number() OVER () - 1 AS label, label_key, type,
+            CASE WHEN {_IS_COLLECTIVE} OR {_HELPS_A_COLLECTIVE}
+                THEN 'communication' ELSE 'compute' END AS kind,
+            CASE kind WHEN 'communication' THEN kind ELSE classes.class END AS class,
+            CASE kind WHEN 'communication' THEN nullif(regexp_extract(name, '__([0-9]+)_', 1), '')
+                END AS process_group
+        FROM typed JOIN classes USING (type)"""
+    )
+    if part.value("SELECT true FROM typed WHERE guessed AND NOT prefix(name, 'hcom_') LIMIT 1"):
         message = (
             "Some kernels' types are guessed from their names. Types, shapes and counters are in "
             "the CSV and database exports, from profiler Level1 up."
         )
         part.note("types_guessed", message)
-    guess = f"coalesce(type, nullif({_TYPE_IN_NAME}, ''), name)"
-    return f"SELECT * REPLACE ({guess} AS type) FROM ({tasks})"
-
-
-def _suspects(counters: Sequence[str]) -> str:
-    """SQL that lists the counters which are negative or beyond what their unit allows."""
-    ceilings = {
-        "_pct": "101",
-        "_ratio": "1.01",
-        "_rate": "1.01",
-        # Core time comes from cycles at a nominal clock, so it may exceed the duration a little.
-        "_time_us": "duration_ns / 1000 * 1.5 + 1",
-    }
-    cases = [
-        f"CASE WHEN {identifier(name)} NOT BETWEEN 0 AND {ceiling} THEN {literal(name)} END"
-        for name in counters
-        for suffix, ceiling in ceilings.items()
-        if name.endswith(suffix)
-    ]
-    return f"nullif(concat_ws(';', {', '.join(cases)}), '')" if cases else "NULL"
 
 
 def note_copies(part: Part, query: str) -> None:

@@ -37,7 +37,7 @@ def read_events(trace: Trace, source: Source, part: Part) -> None:
     recorded_rank, level = settings(source)
     rank = part.choose_rank(recorded_rank, source.path)
     _define_views(part, rank)
-    part.stage(
+    staged = part.stage(
         "tasks",
         f"""SELECT {rank} AS rank, coalesce(device, (SELECT min(device) FROM tracks)) AS device,
             stream, name, NULL::VARCHAR AS type, unit, start_ns,
@@ -51,7 +51,7 @@ def read_events(trace: Trace, source: Source, part: Part) -> None:
         WHERE ph = 'X' AND track = '{_DEVICE_TRACK}' AND ({_IS_TIMED}) IS NOT true"""
     part.warn_of_timeless_kernels(part.value(timeless))
     part.write("spans", "FROM host_events")
-    tasks.write_kernels(part, "FROM tasks")
+    tasks.write_kernels(part, "FROM tasks", [staged])
     tasks.note_copies(part, "FROM device_events WHERE prefix(name, 'MEMCPY')")
     tasks.add_devices(part, level)
 

@@ -56,9 +56,11 @@ def _models(sequence: Sequence) -> Iterator["_Transformer | _AnyModel"]:
 
 def _candidates(kernel: Integers) -> Iterator[Integers]:
     """The positions of each recurring kernel, then of each pair; the most frequent first."""
-    pairs = kernel * (kernel.max(initial=0) + 1) + np.roll(kernel, -1)
-    for keys in (kernel, pairs):
-        order = np.argsort(keys, kind="stable")
+    kinds = kernel.max(initial=0) + 1
+    for in_pairs in (False, True):
+        keys = kernel * kinds + np.roll(kernel, -1) if in_pairs else kernel
+        # NumPy sorts small integers several times as fast.
+        order = np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
         edges = np.flatnonzero(np.diff(keys[order], prepend=-1, append=-1))
         counts = np.diff(edges)
         usable = np.flatnonzero((counts > 1) & (counts * _MIN_KERNELS_PER_STEP <= len(kernel)))

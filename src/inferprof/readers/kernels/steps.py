@@ -4,10 +4,11 @@ A reader leaves its kernels in the scratch view `work`, which has columns of `ke
 unique to each row. Each function here writes `steps` and returns `work` with `step` added.
 """
 
-from itertools import pairwise
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from inferprof.capture.database import on_device
 from inferprof.capture.intervals import Integers
@@ -16,7 +17,6 @@ from inferprof.readers.kernels.inference import Sequence, infer_boundaries
 from inferprof.readers.kernels.marks import find_marks
 
 _BACKWARD = "(?i)backward|bwd|[a-z]grad($|v[0-9])|[dw]grad"
-_WITH_STEPS = "SELECT work.*, step FROM work LEFT JOIN kernel_steps USING (id)"
 
 
 def marked_or_inferred(part: Part, *, launch: str = "launch_ns", identity: str = "name") -> str:
@@ -28,7 +28,7 @@ def numbered_or_marked(part: Part, *, launch: str, identity: str) -> str:
     """For `work` whose `recorded_step` may hold the profiler's step numbers."""
     # An engine's marks tell phases and tokens, which those numbers do not.
     engine_marks = find_marks(part) and part.value("SELECT count_if(phase != 'other') FROM marks")
-    if engine_marks or not part.value("SELECT count(recorded_step) FROM work"):
+    if engine_marks or not part.value("SELECT true FROM work WHERE recorded_step NOT NULL LIMIT 1"):
         return marked_or_inferred(part, launch=launch, identity=identity)
     part.write(
         "steps",
@@ -55,45 +55,51 @@ def _by_launch(part: Part, launch: str) -> str:
         WHERE inside OR sampled"""
     )
     part.write("steps", "SELECT *, false AS inferred FROM marks")
-    return _WITH_STEPS
+    return "SELECT work.*, step FROM work LEFT JOIN kernel_steps USING (id)"
 
 
 def _by_inference(part: Part, identity: str) -> str:
     # Launches keep the program's order, where starts on several streams do not.
     all_launched = not part.value("SELECT true FROM work WHERE launch_ns IS NULL LIMIT 1")
+    order = "launch_ns" if all_launched else "start_ns"
     part.db.execute(
         f"""CREATE VIEW sequence AS
-        SELECT *, {"launch_ns" if all_launched else "start_ns"} AS at_ns, {identity} AS identity
-        FROM work WHERE start_ns NOT NULL"""
+        SELECT *, CASE WHEN start_ns NOT NULL THEN {order} END AS at_ns, {identity} AS identity
+        FROM work"""
     )
-    windows = []
+    edges, placed = [], ["SELECT *, NULL::BIGINT AS step FROM sequence WHERE false"]
     for rank, device, first_ns, last_ns, training in part.rows(
         f"""SELECT rank, device, min(first_ns), max(last_ns),
             bool_or(regexp_matches(identity, '{_BACKWARD}'))
         FROM (SELECT rank, device, identity, min(at_ns) AS first_ns, max(at_ns) AS last_ns
             FROM sequence GROUP BY ALL) GROUP BY ALL"""
     ):
-        at_ns, sequence = _sequence(part, on_device(rank, device), training=training)
-        # Copies and collectives before the first kernel, or after the last, go with those steps.
-        times = np.concatenate(([first_ns], at_ns[1:], [last_ns + 1]))
-        edges = np.unique(times[infer_boundaries(sequence)]).tolist()
-        windows += [
-            {"rank": rank, "device": device, "step": step, "from_ns": start, "to_ns": end}
-            for step, (start, end) in enumerate(pairwise(edges))
+        where = on_device(rank, device)
+        times = [] if first_ns is None else _edges(part, where, first_ns, last_ns, training)
+        edges += [
+            {"rank": rank, "device": device, "from_ns": time_ns, "step": step}
+            for time_ns, step in zip_longest(times, range(len(times) - 1))
         ]
-    types = dict.fromkeys(("rank", "device", "step", "from_ns", "to_ns"), "BIGINT")
-    part.load("inferred", types, windows)
-    part.db.execute(
-        """CREATE TABLE kernel_steps AS
-        SELECT id, step FROM sequence ASOF JOIN inferred
-            ON sequence.rank = inferred.rank
-            AND sequence.device IS NOT DISTINCT FROM inferred.device AND at_ns >= from_ns
-        WHERE at_ns < to_ns"""
-    )
+        # One join per device, as one that also matches devices is several times slower.
+        placed.append(
+            f"""SELECT kernels.*, step FROM (FROM sequence WHERE {where}) AS kernels
+            ASOF LEFT JOIN (FROM edges WHERE {where}) ON at_ns >= from_ns"""
+        )
+    part.load("edges", dict.fromkeys(("rank", "device", "from_ns", "step"), "BIGINT"), edges)
     part.write(
-        "steps", "SELECT DISTINCT rank, step, 'other' AS phase, true AS inferred FROM inferred"
+        "steps",
+        """SELECT DISTINCT rank, step, 'other' AS phase, true AS inferred
+        FROM edges WHERE step NOT NULL""",
     )
-    return _WITH_STEPS
+    return " UNION ALL ".join(placed)
+
+
+def _edges(part: Part, where: str, first_ns: int, last_ns: int, training: bool) -> list[int]:
+    """When each of a device's steps starts, and when the last one is over."""
+    at_ns, sequence = _sequence(part, where, training=training)
+    # Copies and collectives before the first kernel, or after the last, go with those steps.
+    times = np.concatenate(([first_ns], at_ns[1:], [last_ns + 1]))
+    return sorted(set(times[infer_boundaries(sequence)].tolist()))
 
 
 def _sequence(part: Part, where: str, *, training: bool) -> tuple[Integers, Sequence]:
@@ -102,12 +108,13 @@ def _sequence(part: Part, where: str, *, training: bool) -> tuple[Integers, Sequ
         f"""SELECT at_ns, start_ns, start_ns + duration_ns AS end_ns, hash(identity) AS kernel,
             class = 'attention' AS attention, class = 'sampling' AS sampling,
             class = 'embedding' AS embedding
-        FROM sequence WHERE {where} AND kind = 'compute' ORDER BY at_ns, start_ns, id"""
+        FROM sequence WHERE {where} AND kind = 'compute' AND at_ns NOT NULL
+        ORDER BY at_ns, start_ns, id"""
     ).fetchnumpy()
     start_ns, kernel = columns["start_ns"], columns["kernel"]
     busy_until_ns = np.maximum.accumulate(columns["end_ns"])
     return columns["at_ns"], Sequence(
-        kernel=np.searchsorted(np.unique(kernel), kernel),
+        kernel=pa.array(kernel).dictionary_encode().indices.to_numpy().astype(np.int64),
         gap_ns=start_ns - np.append(start_ns[:1], busy_until_ns[:-1]),
         attention=columns["attention"],
         sampling=columns["sampling"],

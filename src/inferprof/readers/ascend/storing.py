@@ -1,0 +1,113 @@
+"""Writes `kernels` from staged tasks and from what SQL decided about each.
+
+Most of a task's fifty columns pass through unchanged, and Arrow copies those three times as fast
+as DuckDB does.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from inferprof.capture.database import ROW_NUMBERS_PER_FILE
+from inferprof.capture.schema import TABLES
+from inferprof.readers.base import Part
+
+TEXT = pa.dictionary(pa.int32(), pa.string())
+
+_COUNTER = pa.float64()
+_ROWS_PER_PAGE = 2**16
+_ARROW_TYPES = {"VARCHAR": TEXT, "BIGINT": pa.int64(), "BOOLEAN": pa.bool_()}
+_FIELDS = [pa.field(name, _ARROW_TYPES[kind]) for name, kind, _ in TABLES["kernels"]]
+_DECIDED = "id AS call, label, rank, step, start_ns, wait_ns, launch_ns"
+_LABELLED = ("type", "class", "kind", "process_group")
+_CEILINGS = {"_pct": 101, "_ratio": 1.01, "_rate": 1.01}
+
+
+@dataclass(frozen=True)
+class _RowGroup:
+    path: Path
+    metadata: Any
+    number: int
+    first_id: int
+
+    def read(self) -> Any:
+        texts = [field.name for field in _FIELDS if field.type == TEXT]
+        texts = [name for name in self.metadata.schema.names if name in texts]
+        with pq.ParquetFile(self.path, metadata=self.metadata, read_dictionary=texts) as file:
+            return file.read_row_group(self.number, use_threads=False)
+
+
+def open_writer(path: Path, schema: Any) -> Any:
+    """Counters are seldom alike, and no query skips rows by them or by text."""
+    return pq.ParquetWriter(
+        path,
+        schema,
+        compression="none",
+        use_dictionary=[field.name for field in schema if field.type == TEXT],
+        write_statistics=[field.name for field in schema if field.type not in (TEXT, _COUNTER)],
+        max_rows_per_page=_ROWS_PER_PAGE,
+        write_batch_size=_ROWS_PER_PAGE,
+    )
+
+
+def store(part: Part, placed: str, staged: Sequence[Path], counters: Sequence[str]) -> None:
+    """`placed` gives the tasks to keep, by their ROW_NUMBER in `staged`, with their `labels`."""
+    decided = part.db.sql(f"SELECT {_DECIDED} FROM ({placed})").to_arrow_table().combine_chunks()
+    order = np.argsort(ids := decided["call"].to_numpy(), kind="stable")
+    ids = ids[order]
+    labels = part.db.sql(f"SELECT {', '.join(_LABELLED)} FROM labels ORDER BY label")
+    labels = labels.to_arrow_table().cast(pa.schema(dict.fromkeys(_LABELLED, TEXT)))
+    schema = pa.schema([*_FIELDS, *((name, _COUNTER) for name in counters)])
+
+    def kernels_of(group: _RowGroup) -> Any:
+        tasks = group.read()
+        kept = slice(*np.searchsorted(ids, (group.first_id, group.first_id + len(tasks))))
+        if len(ids[kept]) < len(tasks):
+            tasks = tasks.take(ids[kept] - group.first_id)
+        theirs = decided.take(order[kept])
+        sources = (tasks, theirs, labels.take(theirs["label"]))
+        columns = {name: table[name] for table in sources for name in table.column_names}
+        columns["suspect_counters"] = _suspects(tasks, counters)
+        cells = [columns.get(field.name, pa.nulls(len(tasks), field.type)) for field in schema]
+        return pa.table(cells, schema=schema)
+
+    def write(path: Path, groups: Sequence[_RowGroup]) -> None:
+        with open_writer(path, schema) as writer:
+            for group in groups:
+                writer.write_table(kernels_of(group))
+
+    shares = [each for each in np.array_split(_row_groups(staged), part.threads) if len(each)]
+    with ThreadPoolExecutor(part.threads) as pool:
+        list(pool.map(write, [part.new_file("kernels") for _ in shares], shares))
+
+
+def _row_groups(staged: Sequence[Path]) -> list[Any]:
+    groups = []
+    for file_number, path in enumerate(staged):
+        metadata = pq.read_metadata(path)
+        sizes = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
+        first_ids = accumulate(sizes, initial=file_number * ROW_NUMBERS_PER_FILE)
+        groups += [_RowGroup(path, metadata, *each) for each in enumerate(first_ids)][:-1]
+    return groups
+
+
+def _suspects(tasks: Any, counters: Sequence[str]) -> Any:
+    """For each task, its counters that are negative or beyond what their unit allows."""
+    # Core time comes from cycles at a nominal clock, so it may exceed the duration a little.
+    ceilings = _CEILINGS | {"_time_us": tasks["duration_ns"].to_numpy() / 1000 * 1.5 + 1}
+    lists, codes = [""], np.zeros(len(tasks), np.int32)
+    for name in (name for name in counters if name in tasks.column_names):
+        for ceiling in (ceilings[suffix] for suffix in ceilings if name.endswith(suffix)):
+            values = tasks[name].to_numpy()
+            impossible = (values < 0) | (values > ceiling)
+            before, places = np.unique(codes[impossible], return_inverse=True)
+            codes[impossible] = len(lists) + places
+            lists += [f"{lists[code]};{name}".lstrip(";") for code in before]
+    return pa.DictionaryArray.from_arrays(codes, lists, mask=codes == 0)
