@@ -9,6 +9,7 @@ HolisticTraceAnalysis needs pandas 2, so it lives in an environment of its own:
 import argparse
 import json
 import shutil
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -16,7 +17,7 @@ from pathlib import Path
 import inputs
 from measuring import Cost, inferprof, median, run
 
-_REPEATS = 3
+_ROUNDS = 5
 _JSON_LOAD = "import json, os, sys; data = json.load(open(sys.argv[1])); os._exit(0)"
 _READ_CSV = "import pandas, os, sys; data = pandas.read_csv(sys.argv[1]); os._exit(0)"
 _HTA = (
@@ -36,25 +37,34 @@ def ops(path: Path, totals: inputs.Totals, *, cold: bool) -> Cost:
     return cost
 
 
-def cold_and_repeated(path: Path, totals: inputs.Totals) -> Cost:
-    cold = median([ops(path, totals, cold=True) for _ in range(_REPEATS)])
-    repeated = median([ops(path, totals, cold=False) for _ in range(_REPEATS)])
-    print(f"  inferprof ops, cold     {cold}")
-    print(f"  inferprof ops, repeated {repeated}  {cold.seconds / repeated.seconds:.1f}x faster")
-    return cold
+def beside(peer_name: str, peer_code: str, path: Path, totals: inputs.Totals) -> Cost:
+    """Cold, repeated and the peer take turns, since the machine's speed drifts."""
+    rounds = [
+        (
+            ops(path, totals, cold=True),
+            ops(path, totals, cold=False),
+            run(sys.executable, "-c", peer_code, path),
+        )
+        for _ in range(_ROUNDS)
+    ]
+    names = ("inferprof ops, cold", "inferprof ops, repeated", peer_name)
+    for name, costs in zip(names, zip(*rounds, strict=True), strict=True):
+        ratios = [each[0].seconds / cost.seconds for each, cost in zip(rounds, costs, strict=True)]
+        spread = f"{min(ratios):.3g} to {max(ratios):.3g}"
+        print(
+            f"  {name:23} {median(costs)}  cold takes {statistics.median(ratios):.3g}x ({spread})"
+        )
+    return median([cold for cold, *_ in rounds])
 
 
 def kineto(folder: Path, hta_python: str | None) -> Cost:
     path = folder / "rank0.json"
     totals = inputs.write_kineto(path, 500 * 10**6)
     print(f"Kineto trace, 500 MB, {totals.events:,} events, {totals.kernels:,} kernels")
-    cold = cold_and_repeated(path, totals)
-    peers = {"json.load": (sys.executable, "-c", _JSON_LOAD, path)}
+    cold = beside("json.load", _JSON_LOAD, path, totals)
     if hta_python:
-        peers["HolisticTraceAnalysis"] = (hta_python, "-c", _HTA, folder)
-    for name, command in peers.items():
-        peer = run(*command)
-        print(f"  {name:23} {peer}  {peer.seconds / cold.seconds:.1f}x slower")
+        peer = run(hta_python, "-c", _HTA, folder)
+        print(f"  HolisticTraceAnalysis   {peer}  cold takes {cold.seconds / peer.seconds:.3g}x")
     path.unlink()
     return cold
 
@@ -73,9 +83,7 @@ def ascend(folder: Path) -> None:
     path = folder / "kernel_details.csv"
     totals = inputs.write_kernel_details(path, 10**6)
     print(f"Ascend kernel table, {path.stat().st_size / 1e6:.0f} MB, {totals.kernels:,} rows")
-    cold = cold_and_repeated(path, totals)
-    peer = median([run(sys.executable, "-c", _READ_CSV, path) for _ in range(_REPEATS)])
-    print(f"  pandas.read_csv         {peer}  inferprof takes {cold.seconds / peer.seconds:.2f}x")
+    beside("pandas.read_csv", _READ_CSV, path, totals)
 
 
 def main() -> None:
