@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 
 from inferprof.engine.backends.base import Backend, Linear, Operators, Tensor
 from inferprof.engine.batch import Batch
-from inferprof.engine.recording.writer import Arguments, spans_template
+from inferprof.engine.recording.writer import Arguments, Template, spans_template
 
 _ARGUMENT_COUNTS = {
     name: len(signature(method).parameters) - 1
@@ -28,7 +28,7 @@ _Call = tuple[str | Linear, tuple[int, ...], tuple[int, ...]]
 class Pass(NamedTuple):
     """The operators of one forward pass, as `TraceWriter.spans` takes them."""
 
-    template: bytes
+    template: Template
     marks_ns: list[int]
 
 
@@ -38,7 +38,7 @@ class OperatorTimer:
         self._size = 0, 0
         self._marks_ns: list[int] = []
         self._calls: list[_Call] = []
-        self._templates: dict[tuple[int, int], bytes] = {}
+        self._templates: dict[tuple[int, int], Template] = {}
         timed = {name: self._time(name) for name in _ARGUMENT_COUNTS}
         timed["embedding"] = self._time_first(timed["embedding"])
         noted = {name: self._note(name, operator) for name, operator in timed.items()}

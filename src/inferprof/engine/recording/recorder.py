@@ -22,7 +22,7 @@ from inferprof.engine.settings import EngineSettings
 _log = logging.getLogger(__name__)
 
 # Several steps are written at a third of the cost of each alone. A crash loses this much at most.
-_WRITE_EVERY_NS = 100_000_000
+_WRITE_EVERY_NS = 250_000_000
 
 
 class Recorder:

@@ -17,6 +17,8 @@ _SEPARATOR = b",\n"
 
 Milestone = Literal["arrival", "scheduled", "first_token", "end"]
 Arguments = Mapping[str, Any]
+Template = list[bytes]
+"""Text in which every second piece is a blank."""
 
 
 class _Event(msgspec.Struct, omit_defaults=True, gc=False):
@@ -30,11 +32,12 @@ class _Event(msgspec.Struct, omit_defaults=True, gc=False):
     id: str | None = None
 
 
-def spans_template(category: str, spans: Iterable[tuple[str, Arguments]]) -> bytes:
+def spans_template(category: str, spans: Iterable[tuple[str, Arguments]]) -> Template:
     """Named spans with blanks for their times, which `TraceWriter.spans` fills in."""
     events = (_Event(name, "X", os.getpid(), arguments, cat=category) for name, arguments in spans)
-    texts = (msgspec.json.encode(event).replace(b"%", b"%%") for event in events)
-    return b"".join(_SEPARATOR + text[:-1] + b',"ts":%b,"dur":%b}' for text in texts)
+    heads = [_SEPARATOR + msgspec.json.encode(event)[:-1] + b',"ts":' for event in events]
+    template = [piece for head in heads for piece in (b"}" + head, b"", b',"dur":', b"")]
+    return [heads[0], *template[1:], b"}"]
 
 
 class TraceWriter:
@@ -69,13 +72,14 @@ class TraceWriter:
         start, duration = self._microseconds(start_ns), (end_ns - start_ns) / 1000
         self._write(_Event(name, "X", self._pid, facts, start, duration, category))
 
-    def spans(self, template: bytes, marks_ns: Sequence[int]) -> None:
+    def spans(self, template: Template, marks_ns: Sequence[int]) -> None:
         """Spans that each last from one mark to the next, with no Python code per span."""
         marks = np.array(marks_ns, np.int64) - self._origin_ns
         times = np.empty((len(marks) - 1, 2))
         times[:, 0], times[:, 1] = marks[:-1], marks[1:] - marks[:-1]
         numbers = msgspec.json.encode((times / 1000).ravel().tolist())[1:-1]
-        self._file.write(template % tuple(numbers.split(b",")))
+        template[1::2] = numbers.split(b",")
+        self._file.write(b"".join(template))
 
     def counters(self, name: str, time_ns: int, values: Mapping[str, float]) -> None:
         self._write(_Event(name, "C", self._pid, values, self._microseconds(time_ns)))
