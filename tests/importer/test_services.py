@@ -17,7 +17,8 @@ def open_both(folder, run, ranks, offset_us=0, host="host0"):
 
 
 @pytest.mark.parametrize("recorded_workers", [(300, 301), (300,)])
-def test_kernels_join_the_steps_they_ran_in(tmp_path, recorded_workers):
+def test_kernels_join_the_steps_they_ran_in(tmp_path, monkeypatch, recorded_workers):
+    monkeypatch.setattr("inferprof.importer.services._SLICE_KERNELS", 15)
     run = Simulation(Scenario(requests=6, tp=2, overlap=True))
     events = [each for each in run.events if each.pid in (100, *recorded_workers)]
     profile = open_both(write_raw(tmp_path, events, run.parents), run, ranks=(0, 1))

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from inferprof.capture import database
 from inferprof.capture.cache import Entry
+from inferprof.capture.schema import column_names
 from inferprof.capture.writer import TableWriter
 from inferprof.importer.clients import CLIENT_FORMAT, format_of
 from inferprof.importer.ranks import Placed
 
 # Clocks agree if this much of the shorter capture lies in the longer, and of the kernels in steps.
 _AGREEMENT = 0.5
+_SLICE_KERNELS = 500_000
 
 
 def joinable_service(capture: TableWriter, parts: Sequence[Entry]) -> Placed | None:
@@ -69,7 +71,7 @@ def _disagreement(capture: TableWriter, service: Entry, operators: Entry) -> str
 
 def join_kernels(capture: TableWriter) -> None:
     """The service's steps replace those that the operator capture marks or suggests."""
-    for table in ("steps", "kernels", "spans", "devices"):
+    for table in ("steps", "spans", "devices"):
         capture.db.execute(f"CREATE OR REPLACE VIEW all_{table} AS {capture.scan(table)}")
     capture.db.execute(
         """
@@ -95,14 +97,7 @@ def join_kernels(capture: TableWriter) -> None:
         FROM (FROM all_steps WHERE scheduler NOT NULL) AS service
         LEFT JOIN begun USING (rank, step) JOIN workers ON like_rank = service.rank"""
     )
-    capture.rewrite(
-        "kernels",
-        """SELECT kernels.* REPLACE (CASE
-            WHEN kernels.rank NOT IN (SELECT rank FROM workers) THEN kernels.step
-            WHEN coalesce(at_ns <= last_ns, true) THEN taken_up.step END AS step)
-        FROM (SELECT *, coalesce(launch_ns, start_ns) AS at_ns FROM all_kernels) AS kernels
-        ASOF LEFT JOIN taken_up ON kernels.rank = taken_up.rank AND at_ns >= from_ns""",
-    )
+    _give_kernels_their_steps(capture)
     capture.rewrite(
         "steps",
         """SELECT service.* REPLACE (workers.rank AS rank)
@@ -119,6 +114,27 @@ def join_kernels(capture: TableWriter) -> None:
         "Kernels are joined to the service's steps by the host's clock. Workers are paired with "
         "ranks in the order of data-parallel rank, host and pid.",
     )
+
+
+def _give_kernels_their_steps(capture: TableWriter) -> None:
+    """Only times are sorted, a slice at a time: whole rows would take five times as long."""
+    known = column_names("kernels")
+    for path in capture.files.pop("kernels"):
+        stored = database.read_parquet([path])
+        counters = [name for name in capture.db.sql(stored).columns if name not in known]
+        for first in range(0, capture.value(f"SELECT count(*) {stored}") or 1, _SLICE_KERNELS):
+            capture.db.execute(
+                f"""CREATE OR REPLACE VIEW slice AS SELECT *, file_row_number AS id {stored}
+                WHERE file_row_number BETWEEN {first} AND {first + _SLICE_KERNELS - 1};
+
+                CREATE OR REPLACE TABLE served AS SELECT id, step AS served_step
+                FROM (SELECT id, rank, coalesce(launch_ns, start_ns) AS at_ns FROM slice) AS times
+                ASOF JOIN taken_up ON times.rank = taken_up.rank AND at_ns >= from_ns
+                WHERE coalesce(at_ns <= last_ns, true)"""
+            )
+            step = "CASE WHEN rank IN (SELECT rank FROM workers) THEN served_step ELSE step END"
+            query = f"SELECT * REPLACE ({step} AS step) FROM slice LEFT JOIN served USING (id)"
+            capture.write("kernels", query, counters)
 
 
 def warn_of_double_counting(capture: TableWriter, parts: Sequence[Entry]) -> None:
