@@ -27,11 +27,9 @@ from support.service_simulation import EPOCH_NS, Scenario, Simulation
 
 _KERNELS = 5_000_000
 _REQUESTS = 1720  # They last as long as the kernels.
-_OVERVIEWS = {"Overview": "/overview", "Overview, another chip": "/overview?chip=ascend-910b4"}
-_VISITS = _OVERVIEWS | {
-    "Requests": "/requests",
-    "Requests, sorted, page 9": "/requests?sort=e2e_ms:desc&page=9",
-    "One request": "/requests?id=cmpl-000900",
+_OF_KERNELS = {
+    "Overview": "/overview",
+    "Overview, another chip": "/overview?chip=ascend-910b4",
     "Steps": "/steps",
     "Steps, sorted, page 40": "/steps?sort=duration_us:desc&page=40",
     "One step": "/steps?rank=0&step=9000",
@@ -45,10 +43,15 @@ _VISITS = _OVERVIEWS | {
     "Timeline, 200 ms": "/timeline?from=100e9&to=100.2e9",
     "Timeline, all, searched": "/timeline?search=swiglu",
     "One kernel": "/timeline?from=0&to=1e6&event=kernel_0_0_40000_2",
+    "Planner": "/planner",
+}
+_OF_A_SERVER = {
+    "Requests": "/requests",
+    "Requests, sorted, page 9": "/requests?sort=e2e_ms:desc&page=9",
+    "One request": "/requests?id=cmpl-000900",
     "Compare": "/compare",
     "Operators, compared": "/operators",
     "Executions, compared": "/operators?by=call",
-    "Planner": "/planner",
 }
 _GO = """async (url) => {
     const { go } = await import("/static/address.js");
@@ -90,6 +93,7 @@ def visit(page: Page, url: str, visits: dict[str, str], import_seconds: float) -
         assert not page.locator(".problem, .empty").all_inner_texts(), path
         share = seconds / import_seconds
         print(f"  {name:26} {seconds:6.2f} s {share:6.1%} {data_bytes / 1e3:6,.0f} kB", flush=True)
+        page.wait_for_function("() => 'Plotly' in window")  # It loads as the first page is read.
 
 
 def view(arguments: list, cache: Path, visits: dict[str, str], import_seconds: float) -> None:
@@ -121,7 +125,7 @@ def measure(table: Path, scratch: Path) -> None:
 
     print("Kernels alone")
     table_seconds, kernels = read(table)
-    view([table], cache, _OVERVIEWS, table_seconds)
+    view([table], cache, _OF_KERNELS, table_seconds)
     print("With requests and a baseline")
     run, baseline = (
         write_service(scratch / f"run-{seed}", kernels["start_ns"], seed) for seed in (0, 1)
@@ -131,7 +135,8 @@ def measure(table: Path, scratch: Path) -> None:
     join_seconds, kernels = read(table, run)
     assert kernels["in_steps"] > 0.99 * _KERNELS
     read(baseline)
-    view([table, run, "--baseline", baseline], cache, _VISITS, table_seconds + join_seconds)
+    visits = _OF_KERNELS | _OF_A_SERVER
+    view([table, run, "--baseline", baseline], cache, visits, table_seconds + join_seconds)
 
 
 def main() -> None:

@@ -58,6 +58,7 @@ def ui(
             tokenizer=tokenizer or _likely_tokenizer(capture),
             slo=Slo.parse(slo) if slo else None,
         )
+        note("Summing up the capture.")
         viewer = server.prepare(workspace)
         print(url := server.url_of(listener), flush=True)
         note("The viewer is running. Ctrl-C stops it.")

@@ -36,6 +36,7 @@ def prepare(workspace: Workspace) -> uvicorn.Server:
     if capture.setup.chip is not None:
         capture.once(chips)
     capture.once(served_model)
+    workspace.summarise()
     config = uvicorn.Config(
         application(workspace), log_level="warning", timeout_graceful_shutdown=1, ws="none"
     )

@@ -1,10 +1,13 @@
 """The captures that a viewer was started with, under whichever chip and model a page asks for."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from threading import Lock
 
 from inferprof.analysis.chips import baseline_setup
+from inferprof.analysis.report import report
+from inferprof.analysis.steps import measured_steps
+from inferprof.analysis.tallies import tallies
 from inferprof.capture.store import Capture
 from inferprof.errors import InputError
 from inferprof.limits.chips import known_chips
@@ -31,6 +34,7 @@ class Workspace:
         self.baseline, self._setup = baseline, capture.setup
         self._lock = Lock()
         self._under = lru_cache(_SETUPS_KEPT)(capture.with_setup)
+        self.report = lru_cache(_SETUPS_KEPT)(partial(report, slo=slo))
         self._baseline_for = lru_cache(_SETUPS_KEPT)(self._open_baseline)
 
     def capture(
@@ -44,6 +48,13 @@ class Workspace:
         chip, model, tp = chip or given.chip, model or given.model, tp or given.tp
         with self._lock:
             return self._under(replace(given, chip=chip, model=model, tp=tp))
+
+    def summarise(self) -> None:
+        """Make the passes over all kernels that every page shares, under any chip and model."""
+        self.report(self.capture())
+        if self.baseline:
+            self.baseline.once(measured_steps)
+            self.baseline.once(tallies)
 
     def baseline_for(self, capture: Capture) -> Capture | None:
         with self._lock:

@@ -1,24 +1,13 @@
 """What every page needs to know of the capture, and the report."""
 
-from functools import lru_cache
-from typing import Any
-
 from fastapi import APIRouter, Response
 
-from inferprof.analysis.report import report
-from inferprof.capture.store import Capture
-from inferprof.slo import Slo
 from inferprof.web import html_report
 from inferprof.web.routes.answers import as_json
 from inferprof.web.routes.parameters import TheCapture, TheWorkspace
 from inferprof.web.workspace import chip_names
 
 router = APIRouter()
-
-
-@lru_cache(4)
-def _report(capture: Capture, slo: Slo | None) -> dict[str, Any]:
-    return report(capture, slo)
 
 
 @router.get("/capture")
@@ -42,7 +31,7 @@ def contents(workspace: TheWorkspace) -> Response:
 
 @router.get("/overview")
 def overview(workspace: TheWorkspace, capture: TheCapture) -> Response:
-    found = _report(capture, workspace.slo)
+    found = workspace.report(capture)
     return as_json(
         {
             "html": html_report.overview(found),
@@ -55,6 +44,6 @@ def overview(workspace: TheWorkspace, capture: TheCapture) -> Response:
 
 @router.get("/report.html")
 def report_page(workspace: TheWorkspace, capture: TheCapture) -> Response:
-    page = html_report.page(workspace.title, capture, _report(capture, workspace.slo))
+    page = html_report.page(workspace.title, capture, workspace.report(capture))
     headers = {"Content-Disposition": 'attachment; filename="report.html"'}
     return Response(page, headers=headers, media_type="text/html")

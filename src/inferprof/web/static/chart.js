@@ -1,4 +1,4 @@
-// Plotly charts in the viewer's theme. Plotly is loaded when a page first has one.
+// Plotly charts in the viewer's theme. Plotly is loaded after the first page, or for it.
 
 import { go } from "./address.js";
 import { resolved } from "./colours.js";

@@ -2,6 +2,7 @@
 
 import { currentPage, go, hereWithEvent, parameters, to } from "./address.js";
 import { get } from "./api.js";
+import { loadPlotly } from "./chart.js";
 import { closeDetails, details } from "./details.js";
 import { button, el, fill, problem, row } from "./dom.js";
 import { label } from "./format.js";
@@ -120,4 +121,5 @@ addEventListener("navigated", show);
 addEventListener("popstate", show);
 addEventListener("amended", () => (shown = viewAddress()));
 showNavigation();
-show();
+// Plotly takes a second or two to load, which is best spent while the first page is being read.
+show().then(() => setTimeout(loadPlotly, 100));
