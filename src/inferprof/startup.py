@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from importlib.abc import MetaPathFinder
 
@@ -17,6 +18,8 @@ class _NoPandas(MetaPathFinder):
 def start_quickly() -> None:
     # PyArrow imports pandas wherever it is installed, which takes a third of a second.
     sys.meta_path.insert(0, _NoPandas())
+    # Loading NumPy would otherwise leave a thread spinning on every other core.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")
     # Imports make many objects and little garbage, and what is left at the end needs no sweeping.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     atexit.register(gc.freeze)

@@ -51,7 +51,11 @@ def parents(thread: NDArray[Any], end_ns: Integers) -> Integers:
     The intervals must be sorted by thread, then start, the longer first.
     """
     parent = np.arange(-1, len(thread) - 1)
-    parent[np.flatnonzero(thread[1:] != thread[:-1]) + 1] = -1
+    firsts = np.flatnonzero(thread[1:] != thread[:-1]) + 1
+    # What ends after all that began before it is held by nothing, and needs no search.
+    reach_ns = np.concatenate([np.maximum.accumulate(each) for each in np.split(end_ns, firsts)])
+    parent[1:][end_ns[1:] > reach_ns[:-1]] = -1
+    parent[firsts] = -1
     searching = np.flatnonzero(parent >= 0)
     while len(searching):
         # What ends too early to hold an interval passes it on to its own candidate.

@@ -89,9 +89,7 @@ class _Columns:
             self._flush()
             self._exact = exact
         for field, cells in self._cells.items():
-            values = map(attrgetter(field), events)
-            # Raw text is a view, which would keep the whole array in memory.
-            cells += map(bytes, values) if field == "args" else values
+            cells += map(attrgetter(field), events)
 
     def table(self) -> Any:
         self._flush()
@@ -111,16 +109,19 @@ class _Columns:
 
 def _text(field: str, labels: list[Any]) -> Any:
     if field == "args":
-        return pa.array(labels, pa.binary()).view(pa.string())
-    usual_type = pa.int64() if field in ("pid", "tid") else pa.string()
-    try:
-        return pa.array(labels, usual_type).cast(pa.string())
-    except (pa.ArrowException, OverflowError):
-        return pa.array([None if label is None else str(label) for label in labels], pa.string())
+        ends = np.cumsum(np.fromiter(map(len, labels), np.int32, len(labels)))
+        offsets = np.append(0, ends).astype(np.int32)
+        buffers = map(pa.py_buffer, (offsets, b"".join(labels)))
+        return pa.StringArray.from_buffers(len(labels), *buffers)
+    if field not in ("pid", "tid"):
+        with suppress(pa.ArrowException):
+            return pa.array(labels, pa.string())
+    spelled = {label: None if label is None else str(label) for label in set(labels)}
+    return pa.array(list(map(spelled.get, labels)), pa.string())
 
 
 def _from_doubles(microseconds: list[float | None]) -> Any:
-    doubles = np.array(pa.array(microseconds, pa.float64()))
+    doubles = np.array(microseconds, np.float64)
     absent = np.isnan(doubles)
     fraction, whole = np.modf(np.where(absent, 0, doubles))
     return pa.array(

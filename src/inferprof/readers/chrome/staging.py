@@ -71,6 +71,6 @@ def _write(table: Any, path: Path) -> None:
         table,
         path,
         use_dictionary=["ph", "cat", "name", "pid", "tid"],
-        write_statistics=["ph", "pid"],
+        write_statistics=["ph", "cat", "pid"],
         compression={"args": "lz4"},
     )

@@ -71,6 +71,9 @@ def _read_capture_trace(file: File, part: Part) -> None:
 def _define_views(trace: Trace, part: Part) -> None:
     # Until 2022, ranges were filed as operators.
     is_step = f"regexp_matches(name, {literal(STEP_RANGE)})"
+    operator_names = f"SELECT DISTINCT name FROM events WHERE cat IN {_OPERATORS}"
+    if not part.value(f"SELECT bool_or({is_step}) FROM ({operator_names})"):
+        is_step = "false"
     part.db.execute(
         f"""
         CREATE VIEW timed AS

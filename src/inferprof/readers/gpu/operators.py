@@ -11,8 +11,8 @@ from inferprof.readers.base import Part
 ARGUMENT_COLUMNS = "input_shapes, input_dtypes, input_strides, input_values"
 
 
-def describe(part: Part, view: str, ids: str) -> None:
-    """Stage id, operator and ARGUMENT_COLUMNS of the operators whose ids a query lists."""
+def describe(part: Part, table: str, ids: str) -> None:
+    """Make a table of id, operator and ARGUMENT_COLUMNS for the ids that a query lists."""
 
     def tensors(key: str) -> str:
         """`[[2,3],[]]` is `2,3;`. Only a list of tensors makes it worth parsing the JSON."""
@@ -27,9 +27,11 @@ def describe(part: Part, view: str, ids: str) -> None:
 
     keys = ("Input Dims", "Input dims", "Input type", "Input Strides", "Concrete Inputs")
     paths = ", ".join(f"""'$."{key}"'""" for key in keys)
-    part.stage(
-        view,
+    part.db.execute(
         f"""
+        -- The planner takes `operators` for small, and would hold all their arguments in memory.
+        SET disabled_optimizers = 'build_side_probe_side,join_order';
+        CREATE TABLE {table} AS
         WITH wanted AS (
             SELECT id, name, TRY(json_extract(args, [{paths}])) AS found
             FROM operators SEMI JOIN ({ids}) AS ids(id) USING (id))
@@ -38,7 +40,8 @@ def describe(part: Part, view: str, ids: str) -> None:
             {words("found[3]")} AS input_dtypes,
             {tensors("found[4]")} AS input_strides,
             {words("found[5]")} AS input_values
-        FROM wanted""",
+        FROM wanted;
+        RESET disabled_optimizers"""
     )
 
 
