@@ -24,13 +24,13 @@ def test_a_mistyped_argument_gets_one_line(cli, arguments, named):
     assert named in line
 
 
-def test_a_reader_that_has_had_enough_is_no_failure(tmp_path):
+def test_a_reader_that_has_had_enough_is_told_from_a_gate_that_passed_or_failed(tmp_path):
     path = write_table(tmp_path / "k.csv", ROWS)
     command = [sys.executable, "-m", "inferprof", "calls", path, "--format", "csv"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline().startswith(b"rank,")
         process.stdout.close()
-    assert process.returncode == 0
+    assert process.returncode == 141
 
 
 def test_output_replaces_no_file_of_the_capture(cli, tmp_path):

@@ -1,10 +1,13 @@
 """An operator capture beside a service capture."""
 
+from contextlib import closing
+
 import pytest
 from support.service_files import write_raw, write_torch_trace
 from support.service_simulation import EPOCH_NS, US, Scenario, Simulation
 
 import inferprof
+from inferprof.engine.recording.writer import TraceWriter
 
 
 def open_both(folder, run, ranks, offset_us=0, host="host0"):
@@ -29,6 +32,15 @@ def test_kernels_join_the_steps_they_ran_in(tmp_path, monkeypatch, recorded_work
     codes = {notice["code"] for notice in profile.notices()}
     assert "kernels_joined" in codes
     assert not codes & {"steps_inferred", "no_steps", "outside_steps"}
+
+
+def test_a_clients_recording_may_lie_beside_both(tmp_path):
+    run = Simulation(Scenario(requests=6))
+    with closing(TraceWriter(write_raw(tmp_path, run.events, run.parents), "client", {})) as client:
+        client.request("arrival", "a", 0)
+        client.request("end", "a", 10**7, status="stop")
+    profile = open_both(tmp_path, run, ranks=(0,))
+    assert [row["kernels"] for row in profile.steps()] == [2] * len(run.steps)
 
 
 @pytest.mark.parametrize(

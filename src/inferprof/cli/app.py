@@ -24,6 +24,7 @@ COMMANDS = {
     "Limits": ("estimate", "plan", "calibrate", "chips"),
     "Run a model": ("demo", "generate", "serve", "bench", "tokens"),
 }
+_PIPE_CLOSED = 141  # what a shell reports for any program that SIGPIPE ends
 _MODULES = {"ops": "operators", "calls": "operators"}
 _GLOBAL_WITH_VALUE = ("--memory-limit", "--scheduler")
 
@@ -93,7 +94,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(app(global_options + rest, prog_name="inferprof", standalone_mode=False))
     except SystemExit as stop:
         # Typer would exit 1, as a failed gate does, when `head` has read enough.
-        sys.exit(0 if isinstance(stop.__context__, BrokenPipeError) else stop.code)
+        sys.exit(_PIPE_CLOSED if isinstance(stop.__context__, BrokenPipeError) else stop.code)
     except Exception as error:
         if "--debug" in global_options:
             raise

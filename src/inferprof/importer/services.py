@@ -127,14 +127,14 @@ def _give_kernels_their_steps(capture: TableWriter) -> None:
                 f"""CREATE OR REPLACE VIEW slice AS SELECT *, file_row_number AS id {stored}
                 WHERE file_row_number BETWEEN {first} AND {first + _SLICE_KERNELS - 1};
 
-                CREATE OR REPLACE TABLE served AS SELECT id, step AS served_step
+                CREATE OR REPLACE TABLE kernel_steps AS SELECT id, step AS served_step
                 FROM (SELECT id, rank, coalesce(launch_ns, start_ns) AS at_ns FROM slice) AS times
                 ASOF JOIN taken_up ON times.rank = taken_up.rank AND at_ns >= from_ns
                 WHERE coalesce(at_ns <= last_ns, true)"""
             )
             step = "CASE WHEN rank IN (SELECT rank FROM workers) THEN served_step ELSE step END"
-            query = f"SELECT * REPLACE ({step} AS step) FROM slice LEFT JOIN served USING (id)"
-            capture.write("kernels", query, counters)
+            joined = "FROM slice LEFT JOIN kernel_steps USING (id)"
+            capture.write("kernels", f"SELECT * REPLACE ({step} AS step) {joined}", counters)
 
 
 def warn_of_double_counting(capture: TableWriter, parts: Sequence[Entry]) -> None:

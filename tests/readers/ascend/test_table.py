@@ -192,6 +192,31 @@ def test_a_row_with_text_beyond_the_header_is_lost_and_not_misread(tmp_path):
     assert codes(inferprof.open(path))["rows_lost"] == 1
 
 
+def test_a_space_after_each_separator_leaves_quoted_cells_whole(tmp_path):
+    path = tmp_path / "k.csv"
+    path.write_text(
+        "Name, Start Time(us), Duration(us), Input Shapes, aic_mac_ratio, aic_mte2_ratio\n"
+        'MatMul, 1, 2, "32,1024", 0.5, 0.25\nMatMul, 5, 1, "32,1024", nan, inf\n'
+    )
+    columns = ("input_shapes", "aic_mac_ratio", "aic_mte2_ratio")
+    expected = [("32,1024", 0.5, 0.25), ("32,1024", None, None)]
+    assert picked(inferprof.open(path).calls(), *columns) == expected
+
+
+def test_a_gzip_stream_may_give_a_row_in_several_pieces(tmp_path):
+    path = write_table(tmp_path / "k.csv", ROWS)
+    text = path.read_bytes()
+    at = text.index(b"aclnnCast") + 5
+    path.write_bytes(b"".join(map(gzip.compress, (text[:at], text[at : at + 9], text[at + 9 :]))))
+    assert totals(path) == TOTALS
+
+
+def test_an_open_quote_in_the_last_column_swallows_no_row(tmp_path):
+    path = write_table(tmp_path / "k.csv", [(*row, "ND") for row in ROWS], more=("Output Formats",))
+    path.write_text(path.read_text().replace("ND", '"ND', 1))
+    assert totals(path) == TOTALS
+
+
 def test_damaged_rows_are_counted_and_the_rest_is_read(tmp_path):
     path = write_table(tmp_path / "k.csv", [*ROWS, ("x", "X", "AI_CORE", 5, "N/A")])
     with path.open("a") as file:

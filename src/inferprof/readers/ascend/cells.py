@@ -1,6 +1,6 @@
 """Turns a kernel table's cells into the columns of `tasks`."""
 
-import csv
+import math
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from statistics import mode
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from inferprof.delimited import decimal_mark
 from inferprof.errors import InputError
 from inferprof.readers.ascend.header import COLUMNS, counter_name, kernel_header
-from inferprof.readers.ascend.rows import RowParser
+from inferprof.readers.ascend.rows import RowParser, cells_of
 from inferprof.readers.ascend.storing import TEXT
 from inferprof.readers.ascend.tasks import ARGUMENT_COLUMNS, NONE
 from inferprof.readers.files import File
@@ -27,6 +27,7 @@ _ANY_MICROSECONDS = pa.decimal256(76, 40)
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _TIME = r"^[+-]?\d{1,16}(\.\d{0,20})?([eE][+-]?[01]?\d)?$"
 _SPACES = " \u00a0\u202f'"
+_HALF_UP = "half_towards_infinity"
 _LARGEST_EXACT = 2.0**53
 
 _Edits = list[tuple[str, str]]
@@ -49,9 +50,8 @@ class Cells:
             if key in header.keys
         }
         lines = file.head.splitlines()[header.line :]
-        sample = (line.decode(errors="replace") for line in lines)
-        rows = (next(csv.reader([line], delimiter=header.separator), []) for line in sample)
-        self._sample = [row for row in rows if len(row) >= header.width]
+        rows = (cells_of(line.decode(errors="replace"), header) for line in lines)
+        self._sample = list(filter(None, rows))
         self._edits = {
             column: self._edits_of(column) for column in self._positions if column not in _TEXTS
         }
@@ -102,7 +102,7 @@ class Cells:
                 **{name: _text(read(name)) for name in ("name", "type")},
                 **{name: _text(read(name), _unquoted) for name in ARGUMENT_COLUMNS},
                 **{name: _whole(number(name)) for name in ("recorded_step", "device", "stream")},
-                **{name: number(name) for name in self.counters},
+                **{name: _finite(number(name)) for name in self.counters},
             }
         )
 
@@ -176,13 +176,19 @@ def _typed(cells: Any, edits: _Edits, pattern: str, kind: Any) -> Any:
 
 
 def _whole(numbers: Any) -> Any:
-    return pc.round(_where(pc.less(pc.abs(numbers), _LARGEST_EXACT), numbers)).cast(pa.int64())
+    possible = _where(pc.less(pc.abs(numbers), _LARGEST_EXACT), numbers)
+    return pc.round(possible, round_mode=_HALF_UP).cast(pa.int64())
+
+
+def _finite(numbers: Any) -> Any:
+    is_sound = math.isfinite(pc.sum(numbers, min_count=0).as_py())
+    return numbers if is_sound else _where(pc.is_finite(numbers), numbers)
 
 
 def _exact_nanoseconds(microseconds: Any) -> Any:
     possible = _where(pc.less(pc.abs(microseconds), _LATEST_US), microseconds)
     if possible.type != _MICROSECONDS:
-        possible = pc.round(possible, 3).cast(_MICROSECONDS)
+        possible = pc.round(possible, 3, _HALF_UP).cast(_MICROSECONDS)
     return possible.combine_chunks().view(_NANOSECONDS).cast(pa.int64())
 
 

@@ -3,13 +3,13 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from inferprof.delimited import Header
+from inferprof.readers.files import BLOCK_BYTES
 
 _WORD = re.compile(r"\w")
 
@@ -20,17 +20,29 @@ def whole_lines(blocks: Iterable[bytes], header: Header) -> Iterator[bytes]:
     for number, block in enumerate(blocks):
         if number == 0:
             block = b"".join(block.splitlines(keepends=True)[header.line :])
-        end = block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1 or len(block)
-        yield rest + memoryview(block)[:end]
-        rest = block[end:]
+        end = block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1
+        if end or len(rest) > BLOCK_BYTES:
+            yield rest + memoryview(block)[:end]
+            rest = b""
+        rest += block[end:]
     yield rest
 
 
+def cells_of(line: str, header: Header) -> list[str] | None:
+    """None unless the line has a cell for every title, and no text beyond."""
+    try:
+        row = next(csv.reader([line], delimiter=header.separator, skipinitialspace=True), [])
+    except csv.Error:
+        return None
+    return row if len(row) >= header.width and not "".join(row[header.width :]).strip() else None
+
+
 class RowParser:
-    """Keeps the rows that have a cell for every title and no text beyond, and counts the others."""
+    """Arrow reads the lines that have the usual number of cells. The rest are tried one by one."""
 
     def __init__(self, header: Header, usual_cells: int, types: Mapping[str, Any]) -> None:
         self._header, self._types = header, types
+        self._as_text = dict.fromkeys(types, pa.string())
         self._positions = [str(position) for position in range(usual_cells)]
         self.typed: list[Any] = [pa.schema(types).empty_table()]
         self.textual: list[Any] = []
@@ -38,17 +50,26 @@ class RowParser:
         self.lost = 0
 
     def add(self, lines: bytes) -> None:
-        as_text = dict.fromkeys(self._types, pa.string())
-        odd_lines: list[str] = []
-        if lines := self._only_text(lines):
+        lines = self._only_text(lines)
+        for types, tables in ((self._types, self.typed), (self._as_text, self.textual)):
+            odd_lines: list[str] = []
             try:
-                self.typed.append(self._parse(lines, self._types, odd_lines))
+                table = self._parse(lines, types, odd_lines)
             except pa.ArrowInvalid:
-                odd_lines.clear()
-                self.textual.append(self._parse(lines, as_text, odd_lines))
-        if rows := list(filter(None, map(self._odd_row, odd_lines))):
-            cells = {name: [row[int(name)] for row in rows] for name in self._types}
-            self.textual.append(pa.table(cells, pa.schema(as_text)))
+                continue
+            # Otherwise a stray quote has made one row of many lines.
+            if _has_lines(lines, len(table) + len(odd_lines)):
+                tables.append(table)
+                return self._add_singly(odd_lines)
+        return self._add_singly([line.decode() for line in lines.splitlines()])
+
+    def _add_singly(self, lines: list[str]) -> None:
+        rows = [cells_of(line, self._header) for line in lines]
+        unread = (line for line, row in zip(lines, rows, strict=True) if row is None)
+        self.lost += sum(bool(_WORD.search(line)) for line in unread)
+        if whole := list(filter(None, rows)):
+            cells = {name: [row[int(name)] for row in whole] for name in self._types}
+            self.textual.append(pa.table(cells, pa.schema(self._as_text)))
 
     def _only_text(self, lines: bytes) -> bytes:
         if lines.isascii():
@@ -60,8 +81,7 @@ class RowParser:
 
     def _parse(self, lines: bytes, types: Mapping[str, Any], odd_lines: list[str]) -> Any:
         def set_aside(row: Any) -> str:
-            # A stray quote makes one row of many lines.
-            odd_lines.extend(row.text.splitlines())
+            odd_lines.append(row.text)
             return "skip"
 
         return arrow_csv.read_csv(
@@ -78,11 +98,8 @@ class RowParser:
             ),
         )
 
-    def _odd_row(self, line: str) -> list[str] | None:
-        width = self._header.width
-        with suppress(csv.Error):
-            row = next(csv.reader([line], delimiter=self._header.separator), [])
-            if len(row) >= width and not "".join(row[width:]).strip():
-                return row
-        self.lost += bool(_WORD.search(line))
-        return None
+
+def _has_lines(text: bytes, count: int) -> bool:
+    """Empty ones aside, which takes longer to tell."""
+    ends = text.count(b"\n") + (not text.endswith(b"\n"))
+    return count == ends > 1 or count == sum(map(bool, text.splitlines()))

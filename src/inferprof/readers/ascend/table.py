@@ -82,8 +82,8 @@ def _define_tasks(source: Source, staged: list[Path], rank: int, lost: int, part
         )
     if lost:
         message = (
-            f"Rows left out of {source.path.name} because they are cut short, not UTF-8, or "
-            f"without a start or a duration: {lost:,}."
+            f"Rows left out of {source.path.name} because they have too few or too many cells, "
+            f"are not UTF-8, or lack a start or a duration: {lost:,}."
         )
         part.warn("rows_lost", message, lost)
 

@@ -8,6 +8,9 @@ from pathlib import Path
 from inferprof.readers.base import Source, rank_in_path
 from inferprof.readers.files import File
 
+FRAME = "python_function"
+"""The category of most events in a trace with stacks. Their arguments are only ids."""
+
 _OBJECT_FORM = re.compile(rb'\s*\{.*?"(traceEvents"\s*:\s*\[|deviceProperties")', re.DOTALL)
 _ARRAY_FORM = re.compile(rb'\s*\[\s*\{.*?"ph"\s*:', re.DOTALL)
 _GRAPH_CAPTURE_MARK = re.compile(rb'"capture_\d+_[A-Z_]+"')

@@ -3,14 +3,15 @@
 from contextlib import suppress
 from decimal import Decimal
 from operator import attrgetter
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-FRAME = "python_function"
-"""The category of most events in a trace with stacks. Their arguments are only ids."""
+from inferprof.readers.chrome import FRAME
 
 # Kineto's launch arrows repeat what correlation ids say.
 _ARROWS = frozenset({"ac2g", "async", "fwdbwd"})
@@ -95,6 +96,15 @@ class _Columns:
         self._flush()
         return pa.Table.from_batches(self._batches)
 
+    def write(self, path: Path) -> None:
+        pq.write_table(
+            self.table(),
+            path,
+            use_dictionary=["ph", "cat", "name", "pid", "tid"],
+            write_statistics=["ph", "cat", "pid"],
+            compression={"args": "lz4"},
+        )
+
     def _flush(self) -> None:
         cells = self._cells
         self._cells = {field: [] for field in cells}
@@ -122,11 +132,9 @@ def _text(field: str, labels: list[Any]) -> Any:
 
 def _from_doubles(microseconds: list[float | None]) -> Any:
     doubles = np.array(microseconds, np.float64)
-    absent = np.isnan(doubles)
-    fraction, whole = np.modf(np.where(absent, 0, doubles))
-    return pa.array(
-        whole.astype(np.int64) * 1000 + np.rint(fraction * 1000).astype(np.int64), mask=absent
-    )
+    # Such a time is under 2**53 nanoseconds, which a double holds exactly.
+    fraction, whole = np.modf(doubles)
+    return pa.array(whole * 1000 + np.rint(fraction * 1000), pa.int64(), from_pandas=True)
 
 
 def _from_decimals(microseconds: list[Decimal | None]) -> Any:

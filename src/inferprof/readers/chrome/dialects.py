@@ -1,13 +1,11 @@
 """Decides from its events who wrote a Chrome trace."""
 
+from pkgutil import resolve_name
 from typing import Protocol
 
 from inferprof.errors import InputError
-from inferprof.readers.ascend import trace as ascend
 from inferprof.readers.base import Part, Source
-from inferprof.readers.chrome import exported, recording
 from inferprof.readers.chrome.scan import Trace, scan
-from inferprof.readers.gpu import kineto
 
 
 class Dialect(Protocol):
@@ -18,12 +16,14 @@ class Dialect(Protocol):
     def read_events(self, trace: Trace, source: Source, part: Part) -> None: ...
 
 
-DIALECTS: tuple[Dialect, ...] = (recording, exported, ascend, kineto)
+# Imported after the scan, whose workers would otherwise wait for their libraries to load.
+DIALECTS = ("chrome.recording", "chrome.exported", "ascend.trace", "gpu.kineto")
 
 
 def read(source: Source, part: Part) -> None:
     trace = scan(source.files, part)
-    for dialect in DIALECTS:
+    for name in DIALECTS:
+        dialect: Dialect = resolve_name(f"inferprof.readers.{name}")
         if dialect.wrote(part):
             dialect.read_events(trace, source, part)
             return

@@ -18,7 +18,7 @@ from typing import Any
 from inferprof.capture.database import ROW_NUMBER, read_parquet
 from inferprof.errors import InputError
 from inferprof.readers.base import Part
-from inferprof.readers.chrome.columns import FRAME
+from inferprof.readers.chrome import FRAME
 from inferprof.readers.chrome.segments import segments, split_header
 from inferprof.readers.chrome.staging import Staged, stage_all
 from inferprof.readers.files import File

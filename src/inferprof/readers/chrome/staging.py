@@ -5,12 +5,8 @@ from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import pyarrow.parquet as pq
 
 from inferprof import processes
-from inferprof.readers.chrome.columns import Parser
 from inferprof.readers.chrome.cutter import Cutter
 
 _SEGMENTS_PER_WORKER = 2
@@ -55,22 +51,15 @@ def _stage_from_file(stem: Path, shortest_frame_us: int) -> Staged:
 
 
 def _stage(text: bytes, stem: Path, shortest_frame_us: int) -> Staged:
+    # Imported late, so that this process and its workers load Arrow at the same time.
+    from inferprof.readers.chrome.columns import Parser
+
     parser = Parser(shortest_frame_us)
     cutter = Cutter(parser.add)
     cutter.cut(text)
     frames, events = stem.with_suffix(".frames"), stem.with_suffix(".events")
-    _write(parser.frames.table(), frames)
-    _write(parser.events.table(), events)
+    parser.frames.write(frames)
+    parser.events.write(events)
     return Staged(
         frames, events, cutter.repaired, cutter.lost, parser.short_frames, cutter.after_array
-    )
-
-
-def _write(table: Any, path: Path) -> None:
-    pq.write_table(
-        table,
-        path,
-        use_dictionary=["ph", "cat", "name", "pid", "tid"],
-        write_statistics=["ph", "cat", "pid"],
-        compression={"args": "lz4"},
     )
