@@ -5,7 +5,8 @@ noting a shape costs a percent or two. The end of one operator is therefore the 
 And since batches of equal size make equal calls, only the first of a size is described.
 """
 
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Sequence
 from inspect import signature
 from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
@@ -29,14 +30,14 @@ class Pass(NamedTuple):
     """The operators of one forward pass, as `TraceWriter.spans` takes them."""
 
     template: Template
-    marks_ns: list[int]
+    marks_ns: Sequence[int]
 
 
 class OperatorTimer:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._size = 0, 0
-        self._marks_ns: list[int] = []
+        self._marks_ns = array("q")  # A list would keep an object for each, in cold memory.
         self._calls: list[_Call] = []
         self._templates: dict[tuple[int, int], Template] = {}
         timed = {name: self._time(name) for name in _ARGUMENT_COUNTS}
@@ -46,7 +47,7 @@ class OperatorTimer:
 
     def operators_for(self, batch: Batch) -> Operators:
         self._size = len(batch.tokens), len(batch.sampled_rows)
-        self._marks_ns.clear()
+        del self._marks_ns[:]
         self._calls.clear()
         return cast(Operators, self._timed if self._size in self._templates else self._noted)
 

@@ -74,10 +74,9 @@ class TraceWriter:
 
     def spans(self, template: Template, marks_ns: Sequence[int]) -> None:
         """Spans that each last from one mark to the next, with no Python code per span."""
-        marks = np.array(marks_ns, np.int64) - self._origin_ns
-        times = np.empty((len(marks) - 1, 2))
-        times[:, 0], times[:, 1] = marks[:-1], marks[1:] - marks[:-1]
-        numbers = msgspec.json.encode((times / 1000).ravel().tolist())[1:-1]
+        edges = np.asarray(marks_ns).repeat(2)[1:-1] - self._origin_ns
+        edges[1::2] -= edges[::2]  # each end becomes a duration
+        numbers = msgspec.json.encode((edges / 1000).tolist())[1:-1]
         template[1::2] = numbers.split(b",")
         self._file.write(b"".join(template))
 
