@@ -203,6 +203,15 @@ def test_a_space_after_each_separator_leaves_quoted_cells_whole(tmp_path):
     assert picked(inferprof.open(path).calls(), *columns) == expected
 
 
+def test_points_beside_decimal_commas_mark_thousands(tmp_path):
+    path = tmp_path / "k.csv"
+    path.write_text(
+        "Name;Start Time(us);Duration(us);aic_total_cycles\nA;1;2,5;8.990.318\nB;5;1,25;990.318\n"
+    )
+    found = picked(inferprof.open(path).calls(), "duration_us", "aic_total_cycles")
+    assert found == [(2.5, 8_990_318), (1.25, 990_318)]
+
+
 def test_a_gzip_stream_may_give_a_row_in_several_pieces(tmp_path):
     path = write_table(tmp_path / "k.csv", ROWS)
     text = path.read_bytes()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from functools import cached_property
 from statistics import mode
 from typing import Any
 
@@ -112,24 +113,25 @@ class Cells:
         edits = [(f"[{_SPACES}]", "")] if any(space in marked for space in _SPACES) else []
         if mark is None and column in _COUNTS and ("," in marked or "." in marked):
             return [*edits, ("[.,]", "")]
+        if mark is None and ("," in marked or self.header.separator != ","):
+            mark = self._usual_mark
         if mark is None and "," in marked:
-            mark = self._mark_of_other_columns(column)
+            title = self.header.titles[self._positions[column]]
+            raise InputError(
+                f"{self._file.path}: the commas in column '{title}' may mark "
+                "decimals or thousands. Save it with decimal points and no thousands separators."
+            )
         if mark == ",":
             return [*edits, (r"\.", ""), (",", ".")]
         if mark is None and self.header.separator != ",":
             return [*edits, (",", ".")]
         return [*edits, (",", "")] if "," in marked else edits
 
-    def _mark_of_other_columns(self, column: str) -> str:
-        """For a column in which every comma could mark decimals or thousands."""
-        for other in ("duration", "wait", "start", *self.counters):
-            if mark := decimal_mark(self.first_cells(other)):
-                return mark
-        title = self.header.titles[self._positions[column]]
-        raise InputError(
-            f"{self._file.path}: the commas in column '{title}' may mark "
-            "decimals or thousands. Save it with decimal points and no thousands separators."
-        )
+    @cached_property
+    def _usual_mark(self) -> str | None:
+        """For a column whose own cells do not show what marks its decimals."""
+        columns = ("duration", "wait", "start", *self.counters)
+        return next(filter(None, (decimal_mark(self.first_cells(each)) for each in columns)), None)
 
 
 def _timed(rows: Any) -> tuple[Any, int]:
