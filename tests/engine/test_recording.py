@@ -151,7 +151,7 @@ engine = Engine({str(tiny)!r})
 engine.start_recording({str(tmp_path)!r})
 engine.submit("hello", SamplingSettings(ignore_eos=True))
 for _ in range(3):
-    time.sleep(0.11)
+    time.sleep(0.26)
     engine.step()
 os.kill(os.getpid(), signal.SIGKILL)"""
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
