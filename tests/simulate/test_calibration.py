@@ -1,10 +1,13 @@
+import numpy as np
 import pytest
 import tomli_w
 
 import inferprof
 from inferprof.simulate.calibration import MeasuredRun
 from inferprof.simulate.case import Case
-from inferprof.simulate.constants import built_in
+from inferprof.simulate.constants import TYPICAL, built_in
+from inferprof.simulate.fitting import Evidence, amounts_of, fit
+from inferprof.simulate.terms import HOST, Term
 
 
 @pytest.mark.parametrize(("chips", "option"), [(["h100"], "chip"), (["h100", "h200"], "constants")])
@@ -30,6 +33,27 @@ def test_a_stack_with_a_slow_host_is_learnt_from_its_runs(cli, toy, tmp_path, ch
         inferprof.predict(**unseen | each) for each in ({option: fitted}, {"constants": truth})
     )
     assert ours["predicted_tpot_ms"] == pytest.approx(true["predicted_tpot_ms"], rel=0.05)
+
+
+def fitted_host_us(deployments_and_times):
+    """From runs whose TPOT is the host's time alone, which is thought to be 1,000 us."""
+    amounts = amounts_of([Term(HOST, "host_step_us", 1)])[None]
+    runs = [
+        Evidence("vllm", amounts, np.ones(1), np.zeros(1), tpot_us, None, deployment)
+        for deployment, tpot_us in deployments_and_times
+    ]
+    return fit(runs, TYPICAL | {"host_step_us": 1000})["vllm"]["host_step_us"]
+
+
+def test_a_deployment_with_many_runs_does_not_outvote_the_others():
+    runs = [*((each, 1000) for each in range(99)), *[("much measured", 1100)] * 200]
+    # A deployment of n runs weighs 1 / (0.1^2 + 0.07^2 / n): 67 with one run, and 100 with 200.
+    share = 100 / (99 * 67 + 100)
+    assert fitted_host_us(runs) == pytest.approx(1000 * 1.1**share, abs=0.1)
+
+
+def test_the_speed_of_a_users_only_deployment_goes_into_the_constants():
+    assert fitted_host_us([("mine", 2000)] * 200) == pytest.approx(2000, rel=0.002)
 
 
 def test_spellings_of_one_deployment_are_held_out_together():

@@ -104,6 +104,20 @@ def test_what_does_not_fit_is_still_predicted(toy, tmp_path):
     assert "as if there were room" in huge["reason"]
 
 
+def test_nvfp4_weights_come_with_an_fp8_cache(toy, tmp_path):
+    fp4 = toy | {"chip": "b200", "precision": "fp4", "concurrency": 1}
+    usual, wide = one(**fp4), one(**fp4, kv_dtype="bf16")
+    assert (usual["served_kv_dtype"], usual["fits"]) == ("fp8", True)
+    assert usual["kv_bytes"] == pytest.approx(220 * 800, rel=0.02)
+    assert "fp8 KV cache" in usual["reason"]
+    assert (wide["served_kv_dtype"], wide["reason"]) == ("bf16", None)
+    for other in ({"precision": "fp8"}, {"chip": "a100"}):
+        assert one(**fp4 | other)["served_kv_dtype"] == "bf16"
+    # A checkpoint that is in fp4 already speaks for itself.
+    own = toy_model(tmp_path, quantization_config={"quant_method": "mxfp4"})
+    assert one(**fp4 | {"model": own})["served_kv_dtype"] == "bf16"
+
+
 def test_a_prefill_pool_whose_tp_cannot_run_becomes_replicas(toy):
     odd = one(**toy, concurrency=3, prefill_tp=3)
     assert "3 x TP 1" in odd["reason"]

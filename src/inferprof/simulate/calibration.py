@@ -140,7 +140,8 @@ def gather(
             continue
         stack, constants = catalogue.stack(run.case), catalogue.constants(run.case)
         used.append(run)
-        found.append(evidence(simulation, stack, constants, run.tpot_ms, run.ttft_ms))
+        own = evidence(simulation, stack, constants, run.tpot_ms, run.ttft_ms)
+        found.append(own._replace(deployment=run.deployment))
     return used, found, [f"{len(causes):,} runs are left out. The first: {c}" for c in causes[:1]]
 
 

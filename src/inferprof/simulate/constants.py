@@ -39,7 +39,7 @@ TYPICAL = {
     "group_wait_share": 0.1,
     "host_step_us": 300.0,
     "host_request_us": 5.0,
-    "eager_launch_us": 30.0,
+    "eager_launch_us": 60.0,
     "front_request_us": 20_000.0,
     "front_token_us": 3.0,
     "front_steps": 2.0,

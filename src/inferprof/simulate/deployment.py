@@ -13,7 +13,14 @@ from inferprof.limits.model import Config, Dtypes, Model, read_model
 from inferprof.limits.model.architecture import Linear
 from inferprof.limits.model.precision import Precision
 from inferprof.simulate.case import Case
-from inferprof.simulate.constants import Constants, Fitted, built_in, from_tables, stack_of
+from inferprof.simulate.constants import (
+    Constants,
+    Fitted,
+    built_in,
+    from_tables,
+    is_nvidia,
+    stack_of,
+)
 from inferprof.simulate.frameworks import Framework, framework_named
 from inferprof.simulate.terms import StepTerms
 from inferprof.simulate.timer import StepTimer
@@ -134,6 +141,14 @@ class Catalogue:
         """The type of the checkpoint's large weights, if it is known."""
         largest = self._largest(model)
         return largest.precision.stored if largest else None
+
+    def needs_nvfp4_checkpoint(self, case: Case) -> bool:
+        """In place of the model's own, whose configuration then says nothing of the KV cache."""
+        chip = self.chip(case.chip)
+        wanted = case.precision and parse_dtype(case.precision, "--precision")
+        if wanted != "fp4" or not is_nvidia(chip) or "fp4" not in chip.dtypes:
+            return False
+        return self.own_precision(case.model or "") not in ("fp4", None)
 
     def usual_precisions(self, case: Case) -> list[str | None]:
         """The checkpoint's own, and fp8 where a server can make that from it at start-up."""

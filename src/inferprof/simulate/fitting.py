@@ -2,12 +2,17 @@
 
 Each run is simulated once. Its mean TPOT and TTFT are then sums over a few typical steps, whose
 times are linear in the constants, so the fit itself needs no further simulation.
+
+The runs of a deployment share what no column records, such as the server's version and settings,
+so they miss together. Each deployment therefore has an offset while the fit lasts. How its runs
+differ from each other counts in full, and how fast it is as a whole counts about once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from inferprof.simulate.constants import TYPICAL, Constants, constants_of, lineage
 from inferprof.simulate.latencies import (
@@ -23,9 +28,13 @@ from inferprof.simulate.terms import EAGER, LIMIT, Term
 _NAMES = (*TYPICAL, LIMIT)
 _PLACE = {name: at for at, name in enumerate(_NAMES)}
 _SHARES = np.array([name.endswith("_share") for name in TYPICAL])
-_TPOT_NOISE, _TTFT_NOISE = 0.1, 0.25
+_TPOT_NOISE, _TTFT_NOISE = 0.07, 0.25
 """In logarithms: the errors beyond which a run counts for less and less."""
-_PULLS = (5.0, 12.0, 6.0)
+_OFFSET_PULL = 10.0
+"""On a deployment's offsets, which are logarithms too."""
+_DEPLOYMENTS_FOR_FULL_OFFSETS = 100
+"""What a user's few deployments have in common must go into the constants."""
+_PULLS = (5.0, 12.0, 4.0)
 """On the changes of the shared constants, of a framework's, and of a stack's."""
 _MOST_STEPS, _SETTLED = 40, 1e-5
 _RUNS_FOR_FULL_PULL = 1000
@@ -46,6 +55,7 @@ class Evidence(NamedTuple):
     in_ttft: Floats
     tpot_us: float | None
     ttft_us: float | None
+    deployment: Hashable = None
 
 
 def amounts_of(terms: Sequence[Term]) -> Floats:
@@ -94,6 +104,9 @@ class Runs:
     def __init__(self, runs: Sequence[Evidence]) -> None:
         self.stacks = sorted({run.stack for run in runs})
         self.stack = np.array([self.stacks.index(run.stack) for run in runs])
+        places: dict[Hashable, int] = {}
+        self.deployment = np.array([places.setdefault(run.deployment, len(places)) for run in runs])
+        self.deployments = len(places)
         lengths = [len(run.amounts) for run in runs]
         self._starts = np.cumsum([0, *lengths[:-1]])
         self._step_stack = np.repeat(self.stack, lengths)
@@ -133,30 +146,32 @@ def fit(evidence: Sequence[Evidence], start: Constants) -> dict[str, Constants]:
     stack = np.broadcast_to(runs.stack, known.shape)[known]
     pulls = np.outer([_PULLS[len(lineage(name)) - 1] for name in tables], 1 / _LOOSENESS).ravel()
     pulls *= min(len(evidence) / _RUNS_FOR_FULL_PULL, 1) ** 0.5
+    offset_of = np.array([runs.deployment, runs.deployment + runs.deployments])[known]
+    offset_pull = _OFFSET_PULL * max(_DEPLOYMENTS_FOR_FULL_OFFSETS / runs.deployments, 1)
+    count, pulls = len(pulls), np.append(pulls, np.full(2 * runs.deployments, offset_pull))
     first = np.array([max(start[name], 1e-6) for name in TYPICAL])
 
     def values(changes: Floats) -> Floats:
         """A row for each table. Shares move as odds, so they stay under 1."""
-        grown = np.exp(np.clip(descent @ changes.reshape(-1, size), -20, 20))
+        grown = np.exp(np.clip(descent @ changes[:count].reshape(-1, size), -20, 20))
         return np.asarray(first * grown / np.where(_SHARES, 1 + first * (grown - 1), 1))
 
     def cost_and_parts(changes: Floats) -> tuple[float, Floats, Floats]:
         """Cauchy's loss, which runs that speculated cannot pull far."""
         parts = runs.parts_us(values(changes)[of_stack])[known]
-        misses = np.log(parts.sum(axis=1) / runs.measured_us[known]) / noise
+        errors = np.log(parts.sum(axis=1) / runs.measured_us[known])
+        misses = (errors + changes[count:][offset_of]) / noise
         return np.log1p(misses**2).sum() + ((pulls * changes) ** 2).sum(), parts, misses
 
     # Gauss-Newton with the loss as weights. A step that does not help is halved.
-    changes = np.zeros(len(pulls))
+    changes = np.zeros(len(pulls))  # of the constants, and then the offsets
     cost, parts, misses = cost_and_parts(changes)
     for _ in range(_MOST_STEPS):
         by_value = parts[:, :size] * np.where(_SHARES, 1 - values(changes)[of_stack], 1)[stack]
-        by_value /= (parts.sum(axis=1) * noise)[:, None]
+        by_value /= parts.sum(axis=1)[:, None]
         slopes = (descent[of_stack][stack, :, None] * by_value[:, None]).reshape(len(misses), -1)
-        weighted = slopes.T / (1 + misses**2)
-        step = np.linalg.solve(
-            weighted @ slopes + np.diag(pulls**2), -weighted @ misses - pulls**2 * changes
-        )
+        weights = 1 / (1 + misses**2) / noise**2
+        step = _step(slopes, offset_of, misses * noise, weights, changes, pulls**2)
         step /= max(np.abs(step).max(), 1)
         trials = ((changes + step / 2**n, cost_and_parts(changes + step / 2**n)) for n in range(8))
         better = next((each for each in trials if each[1][0] < cost * (1 - _SETTLED)), None)
@@ -167,3 +182,27 @@ def fit(evidence: Sequence[Evidence], start: Constants) -> dict[str, Constants]:
         name: dict(zip(TYPICAL, map(float, row), strict=True))
         for name, row in zip(tables, values(changes), strict=True)
     }
+
+
+def _step(
+    slopes: Floats,
+    offset_of: NDArray[np.intp],
+    errors: Floats,
+    weights: Floats,
+    changes: Floats,
+    stiffness: Floats,
+) -> Floats:
+    """Weighted least squares. An error has only one offset, so those are eliminated first."""
+    count, weighted = slopes.shape[1], slopes * weights[:, None]
+    offsets = len(changes) - count
+    coupling = np.zeros((offsets, count))
+    np.add.at(coupling, offset_of, weighted)
+    own = np.bincount(offset_of, weights, offsets) + stiffness[count:]
+    gradient = np.append(errors @ weighted, np.bincount(offset_of, weights * errors, offsets))
+    gradient = gradient + stiffness * changes
+    shared = coupling.T / own
+    step = np.linalg.solve(
+        weighted.T @ slopes + np.diag(stiffness[:count]) - shared @ coupling,
+        shared @ gradient[count:] - gradient[:count],
+    )
+    return np.append(step, -(gradient[count:] + coupling @ step) / own)

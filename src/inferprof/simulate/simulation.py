@@ -76,6 +76,9 @@ def simulate(case: Case, catalogue: Catalogue, arrivals: Sequence[Arrival] = ())
     length = max(lengths, default=(case.input_len or 0) + (case.output_len or 0))
     framework = catalogue.framework(case)
     case, changes = _runnable(case, catalogue)
+    if not case.kv_dtype and catalogue.needs_nvfp4_checkpoint(case):
+        case = replace(case, kv_dtype="fp8")
+        changes.append("NVFP4 checkpoints usually ask for an fp8 KV cache, so this is for one.")
     replica, notes = _replica(case, catalogue, length)
     layout = replica.layout
     groups = min(layout.dp * layout.pp * case.replicas, case.concurrency or len(arrivals) or 2**62)
