@@ -62,9 +62,10 @@ class Capture:
             return cache.Entry({"rows": [path]}, {})
 
         key = f"{self._derived}/{cache.key_of([cache.code_version(), *identity])}"
+        entry = cache.obtain(key, build, self._entries)
         with suppress(OSError):  # its date of use decides what goes first when the cache is full
             os.utime(self._entries / self._derived)
-        return cache.obtain(key, build, self._entries).files["rows"][0]
+        return entry.files["rows"][0]
 
 
 def _spellings(paths: Iterable[Path]) -> str:

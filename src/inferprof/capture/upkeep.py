@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -41,11 +42,24 @@ def cap_bytes() -> int:
 def stored() -> list[Stored]:
     """The entries, the most recently used first."""
     found = []
-    for folder in filter(Path.is_dir, cache.entries_folder().glob("*")):
-        with suppress(FileNotFoundError):  # another process may be building or removing it
-            size_bytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-            found.append(Stored(folder, size_bytes, folder.stat().st_mtime))
+    with suppress(FileNotFoundError), os.scandir(cache.entries_folder()) as listed:
+        for folder in filter(os.DirEntry.is_dir, listed):
+            with suppress(FileNotFoundError):  # another process may be building or removing it
+                found.append(_measured(folder.path, folder.stat().st_mtime))
     return sorted(found, key=lambda each: -each.used_at)
+
+
+@lru_cache(2**14)
+def _measured(folder: str, used_at: float) -> Stored:
+    """Every import looks at every entry, and one that grows gets a new date."""
+    return Stored(Path(folder), _bytes_in(folder), used_at)
+
+
+def _bytes_in(folder: str) -> int:
+    with os.scandir(folder) as listed:
+        return sum(
+            _bytes_in(each.path) if each.is_dir() else each.stat().st_size for each in listed
+        )
 
 
 def shrink(to_bytes: int, keep: Collection[Path] = ()) -> int:
