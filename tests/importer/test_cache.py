@@ -152,5 +152,17 @@ def test_a_damaged_cache_is_built_again(tmp_path, monkeypatch, pattern, damage):
     for path in kept:
         damage(path)
     damaged = {path: path.read_bytes() for path in kept}
-    assert [row["total_us"] for row in inferprof.open(trace).ops()] == [100]
+    profile = inferprof.open(trace)
+    assert [row["total_us"] for row in profile.ops()] == [100]
+    assert [row["ns"] for row in profile.sql("SELECT sum(duration_ns) AS ns FROM kernels")] == [
+        100_000
+    ]
     assert all(path.read_bytes() != damaged[path] for path in kept)
+
+
+def test_damage_is_not_mended_from_an_input_that_changed_meanwhile(tmp_path, cache_folder):
+    profile = inferprof.open(save(tmp_path, 0, 5))
+    next(cache_folder.rglob("kernels*.parquet")).write_bytes(b"")
+    save(tmp_path, 0, 7)
+    with pytest.raises(inferprof.InputError, match="has changed"):
+        list(profile.ops())

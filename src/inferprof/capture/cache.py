@@ -1,14 +1,17 @@
 """Folders of Parquet files that appear whole or not at all. A damaged one is built again."""
 
 import hashlib
+import io
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache as memoised
 from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +21,14 @@ from isal import isal_zlib
 import inferprof
 from inferprof.errors import InputError
 from inferprof.system.paths import cache_folder
+from inferprof.system.resources import usable_cores
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 PACKAGE = Path(__file__).parents[1]
 # Few enough to stay in the CPU's cache between the reading and the checksum.
 _CHECKED_BYTES = 2**18
+_BYTES_WORTH_THREADS = 2**24
 
 
 class UnwritableError(InputError):
@@ -37,6 +42,8 @@ class Entry:
     files: Mapping[str, list[Path]]
     facts: Mapping[str, Any]
     """What the builder wanted to keep beside the tables; plain JSON."""
+    checksums: Mapping[Path, int] = field(default_factory=dict)
+    """The cache adds them when it stores the entry."""
 
 
 def key_of(identity: Iterable[object]) -> str:
@@ -47,9 +54,11 @@ def key_of(identity: Iterable[object]) -> str:
 def code_version() -> str:
     """Cached tables are stale after any change to the package, or to the store that wrote them."""
     digest = hashlib.sha256(f"{inferprof.__version__} {duckdb.__version__}".encode())
-    for path in sorted(PACKAGE.rglob("*")):
-        if path.suffix in (".py", ".sql", ".toml"):
-            digest.update(path.read_bytes())
+    for folder, subfolders, names in os.walk(PACKAGE):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith((".py", ".sql", ".toml"))):
+            with io.FileIO(f"{folder}/{name}") as file:  # Every command does this; Path is slow.
+                digest.update(file.readall())
     return digest.hexdigest()
 
 
@@ -66,26 +75,49 @@ def find(key: str) -> Entry | None:
     return _find(folder_of(key))
 
 
+def find_unchecked(key: str) -> Entry | None:
+    """As `find`, but a table's files are not read until `is_intact` is asked about it."""
+    return _listed(folder_of(key))
+
+
+def is_intact(entry: Entry, tables: Iterable[str]) -> bool:
+    paths = [path for table in tables for path in entry.files.get(table, ())]
+    try:
+        return _checksums(paths) == [entry.checksums[path] for path in paths]
+    except OSError:
+        return False
+
+
 def _find(folder: Path) -> Entry | None:
+    entry = _listed(folder)
+    return entry if entry and is_intact(entry, entry.files) else None
+
+
+def _listed(folder: Path) -> Entry | None:
+    """What the manifest says, if it is sound and all its files are there."""
     base = folder.parent
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest.pop("seal") != key_of([manifest]) or any(
-            _checksum(base / name) != checksum for name, checksum in manifest["checksums"].items()
-        ):
+        listed = manifest["checksums"]
+        checksums = {base / name: checksum for name, checksum in listed.items()}
+        if manifest.pop("seal") != key_of([manifest]) or not all(map(Path.is_file, checksums)):
             return None
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
     with suppress(OSError):  # dates of use decide what goes first when the cache is full
-        for name in {folder.name, *(name.partition("/")[0] for name in manifest["checksums"])}:
+        for name in {folder.name, *(name.partition("/")[0] for name in listed)}:
             os.utime(base / name)
     files = {table: [base / name for name in names] for table, names in manifest["files"].items()}
-    return Entry(files, manifest["facts"])
+    return Entry(files, manifest["facts"], checksums)
 
 
-def _checksum(path: Path) -> int:
-    found = path.stat()
-    return _checksum_when(path, (found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+def _checksums(paths: Sequence[Path]) -> list[int]:
+    found = [path.stat() for path in paths]
+    states = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in found]
+    if sum(each.st_size for each in found) < _BYTES_WORTH_THREADS:
+        return list(map(_checksum_when, paths, states))
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return list(pool.map(_checksum_when, paths, states))
 
 
 @lru_cache(4096)
@@ -123,6 +155,8 @@ def _build(folder: Path, build: Callable[[Path], Entry]) -> Entry:
     folder.mkdir()
     try:
         entry = build(folder)
+        paths = list(chain(*entry.files.values()))
+        entry = replace(entry, checksums=dict(zip(paths, _checksums(paths), strict=True)))
         _publish(folder, entry)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
@@ -136,7 +170,7 @@ def _publish(folder: Path, entry: Entry) -> None:
         table: [path.relative_to(base).as_posix() for path in paths]
         for table, paths in entry.files.items()
     }
-    checksums = {name: _checksum(base / name) for names in files.values() for name in names}
+    checksums = {path.relative_to(base).as_posix(): each for path, each in entry.checksums.items()}
     # As it will be read back, so that the seal fits.
     manifest = json.loads(
         json.dumps({"files": files, "checksums": checksums, "facts": entry.facts})

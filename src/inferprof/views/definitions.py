@@ -30,16 +30,24 @@ _SOURCE = re.compile(r"\b(?:FROM|JOIN)\s+(\w+)")
 class View:
     name: str
     comment: str
-    columns: dict[str, str]
-    """Each one's comment. `*` stands for all those of another table."""
     query: str
     cached: bool
     extends: str | None
     filler: str | None
     """`module:function`."""
-    types: dict[str, str]
-    """Of a filled view's columns."""
     reads: str | None
+
+    @cached_property
+    def columns(self) -> dict[str, str]:
+        """Each one's comment. `*` stands for all those of another table."""
+        if self.filler:
+            return {name: comment for name, _, comment in _DECLARED.findall(self.query)}
+        return dict(_SELECTED.findall(self.query))
+
+    @cached_property
+    def types(self) -> dict[str, str]:
+        """Of a filled view's columns."""
+        return {name: kind for name, kind, _ in _DECLARED.findall(self.query) if self.filler}
 
     @cached_property
     def needs(self) -> list[str]:
@@ -78,17 +86,13 @@ def _read(path: Path) -> View:
     head = list(takewhile(lambda line: line.startswith("--"), lines))
     query = "\n".join(lines[len(head) :]) + "\n"
     settings = {found[1]: found[2] for line in head if (found := _SETTING.fullmatch(line))}
-    filler, declared = settings.get("Filled by"), _DECLARED.findall(query)
+    filler = settings.get("Filled by")
     return View(
         name=path.stem,
         comment=" ".join(line[3:] for line in head if not _SETTING.fullmatch(line)),
-        columns={name: comment for name, _, comment in declared}
-        if filler
-        else dict(_SELECTED.findall(query)),
         query=query,
         cached="Cached" in settings,
         extends=settings.get("Extends"),
         filler=filler and f"{__package__}.{path.parent.name}.{filler.replace('.', ':')}",
-        types={name: kind for name, kind, _ in declared} if filler else {},
         reads=settings.get("Needs"),
     )

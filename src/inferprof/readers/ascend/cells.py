@@ -1,12 +1,13 @@
 """Turns a kernel table's cells into the columns of `tasks`."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from decimal import Decimal
 from functools import cached_property
 from statistics import mode
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,7 +15,7 @@ from inferprof.capture.schema import ARGUMENT_COLUMNS
 from inferprof.errors import InputError
 from inferprof.readers.ascend.header import COLUMNS, counter_name, kernel_header
 from inferprof.readers.ascend.rows import RowParser, cells_of
-from inferprof.readers.ascend.storing import TEXT
+from inferprof.readers.ascend.storing import TEXT, finite
 from inferprof.readers.ascend.tasks import NONE
 from inferprof.readers.files import File
 from inferprof.text.delimited import BLANKS, decimal_mark
@@ -31,6 +32,7 @@ _TIME = r"^[+-]?\d{1,16}(\.\d{0,20})?([eE][+-]?[01]?\d)?$"
 _SPACES = " \u00a0\u202f'"
 _HALF_UP = "half_towards_infinity"
 _LARGEST_EXACT = 2.0**53
+_JUST_UNDER_HALF = math.nextafter(0.5, 0)
 
 _Edits = list[tuple[str, str]]
 """Patterns, with what replaces each, that leave a plain number."""
@@ -73,14 +75,15 @@ class Cells:
         converted = list(map(self._columns, parsed))
         counters = sum(map(self._unread_counters, parsed, converted))
         tasks, timeless = _timed(pa.concat_tables(converted))
-        return _named(tasks).unify_dictionaries(), parser.lost + timeless, counters
+        tasks = _without_nulls(_named(tasks), self.counters).unify_dictionaries()
+        return tasks, parser.lost + timeless, counters
 
     def _unread_counters(self, cells: Any, tasks: Any) -> int:
         """Cells of a task that say something, but no number."""
-        count = 0
+        count, timed = 0, tasks["start_ns"].is_valid()
         for name, position in self.counters.items():
             if (texts := cells[str(position)]).type == pa.string():
-                unread = texts.filter(pc.and_(tasks[name].is_null(), tasks["start_ns"].is_valid()))
+                unread = texts.filter(pc.and_(finite(tasks[name]).is_null(), timed))
                 blank = pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(unread)), pa.array(BLANKS))
                 count += len(unread.drop_null()) - pc.sum(blank, min_count=0).as_py()
         return count
@@ -122,7 +125,7 @@ class Cells:
                 **{name: _text(read(name)) for name in ("name", "type")},
                 **{name: _text(read(name), _unquoted) for name in ARGUMENT_COLUMNS},
                 **{name: _whole(number(name)) for name in ("recorded_step", "device", "stream")},
-                **{name: _finite(number(name)) for name in self.counters},
+                **{name: number(name) for name in self.counters},
             }
         )
 
@@ -173,6 +176,13 @@ def _named(tasks: Any) -> Any:
     return tasks.set_column(tasks.column_names.index("name"), "name", names.dictionary_encode())
 
 
+def _without_nulls(tasks: Any, counters: Container[str]) -> Any:
+    """Parquet is a third quicker with columns that can have none. NaN stands in until `store`."""
+    fields = [field.with_nullable(field.name not in counters) for field in tasks.schema]
+    cells = [tasks[f.name] if f.nullable else tasks[f.name].fill_null(math.nan) for f in fields]
+    return pa.table(cells, schema=pa.schema(fields))
+
+
 def _text(cells: Any, tidy: Callable[[Any], Any] = lambda texts: texts) -> Any:
     """Each distinct cell is cleaned once."""
     encoded = pc.dictionary_encode(cells)
@@ -197,13 +207,11 @@ def _typed(cells: Any, edits: _Edits, pattern: str, kind: Any) -> Any:
 
 
 def _whole(numbers: Any) -> Any:
-    possible = _where(pc.less(pc.abs(numbers), _LARGEST_EXACT), numbers)
-    return pc.round(possible, round_mode=_HALF_UP).cast(pa.int64())
-
-
-def _finite(numbers: Any) -> Any:
-    is_sound = math.isfinite(pc.sum(numbers, min_count=0).as_py())
-    return numbers if is_sound else _where(pc.is_finite(numbers), numbers)
+    """Halves go away from 0. NumPy rounds several times as fast as Arrow."""
+    values = numbers.to_numpy(zero_copy_only=False)
+    possible = np.abs(values) < _LARGEST_EXACT
+    rounded = np.where(possible, values + np.copysign(_JUST_UNDER_HALF, values), 0).astype(np.int64)
+    return pa.array(rounded, mask=~possible)
 
 
 def _exact_nanoseconds(microseconds: Any) -> Any:

@@ -4,7 +4,8 @@ Most of a task's fifty columns pass through unchanged, and Arrow copies those th
 as DuckDB does.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import accumulate
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from inferprof.capture.database import ROW_NUMBERS_PER_FILE
@@ -78,7 +80,8 @@ def store(part: Part, placed: str, staged: Sequence[Path], counters: Sequence[st
         sources = (tasks, theirs, labels.take(theirs["label"]))
         columns = {name: table[name] for table in sources for name in table.column_names}
         columns["id"] = np.arange(kept.start, kept.stop)
-        columns["suspect_counters"] = _suspects(tasks, counters)
+        measured = {name: finite(columns[name]) for name in counters if name in columns}
+        columns |= measured | {"suspect_counters": _suspects(tasks["duration_ns"], measured)}
         cells = [columns.get(field.name, pa.nulls(len(tasks), field.type)) for field in schema]
         return pa.table(cells, schema=schema)
 
@@ -102,14 +105,20 @@ def _row_groups(staged: Sequence[Path]) -> list[Any]:
     return groups
 
 
-def _suspects(tasks: Any, counters: Sequence[str]) -> Any:
+def finite(numbers: Any) -> Any:
+    """With null for what is infinite or NaN."""
+    is_sound = math.isfinite(pc.sum(numbers, min_count=0).as_py())
+    return numbers if is_sound else pc.if_else(pc.is_finite(numbers), numbers, None)
+
+
+def _suspects(durations_ns: Any, counters: Mapping[str, Any]) -> Any:
     """For each task, its counters that are negative or beyond what their unit allows."""
     # Core time comes from cycles at a nominal clock, so it may exceed the duration a little.
-    ceilings = _CEILINGS | {"_time_us": tasks["duration_ns"].to_numpy() / 1000 * 1.5 + 1}
-    lists, codes = [""], np.zeros(len(tasks), np.int32)
-    for name in (name for name in counters if name in tasks.column_names):
+    ceilings = _CEILINGS | {"_time_us": durations_ns.to_numpy() / 1000 * 1.5 + 1}
+    lists, codes = [""], np.zeros(len(durations_ns), np.int32)
+    for name, column in counters.items():
         for ceiling in (ceilings[suffix] for suffix in ceilings if name.endswith(suffix)):
-            values = tasks[name].to_numpy()
+            values = column.to_numpy()
             impossible = (values < 0) | (values > ceiling)
             before, places = np.unique(codes[impossible], return_inverse=True)
             codes[impossible] = len(lists) + places
