@@ -3,6 +3,7 @@ from support.ascend import write_table
 from support.kineto import Kineto, picked
 
 import inferprof
+from inferprof.api.explorer import Explorer
 
 
 def table(path, *kernels):
@@ -129,7 +130,10 @@ def test_the_first_of_many_executions_are_those_of_the_whole_table(new, old, sor
         {"sort": sort, "baseline": baseline, "filters": ["name=gone"]},
         {"sort": sort and sort.removeprefix("baseline_")},
     ):
-        assert list(profile.calls(top=3, **wanted)) == list(profile.calls(**wanted))[:3]
+        whole = list(profile.calls(**wanted))
+        assert list(profile.calls(top=3, **wanted)) == whole[:3]
+        page = Explorer.of(profile).some_calls(range(1, 3), **{"baseline": None} | wanted)
+        assert list(page) == whole[1:3]
 
 
 def test_rank_step_and_phase_select(tmp_path):

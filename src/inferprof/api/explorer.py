@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from inferprof.analysis import timeline
-from inferprof.analysis.kernels.calls import count_calls
+from inferprof.analysis.kernels.calls import calls, count_calls
 from inferprof.analysis.kernels.charts import operator_charts
 from inferprof.analysis.kernels.executions import require_rows
 from inferprof.analysis.kernels.selection import KernelQuery
@@ -22,6 +23,7 @@ from inferprof.analysis.timeline import HostDetail, Scope, Source, StepPath
 from inferprof.api.profile import Profile
 from inferprof.limits.chips import Chip
 from inferprof.limits.target import Target
+from inferprof.table import Table
 from inferprof.views import Views, per_capture
 from inferprof.views.target.chips import chips
 from inferprof.views.target.named_model import chosen_dtypes
@@ -95,6 +97,11 @@ class Explorer(Profile):
     def count_calls(self, baseline: Profile | None = None, **selectors: Any) -> int:
         old = baseline._views if baseline else None
         return count_calls(self._views, KernelQuery.of(**selectors), old)
+
+    def some_calls(self, rows: range, baseline: Profile | None, **selectors: Any) -> Table:
+        """Those at these places in the order of `calls`."""
+        wanted = replace(KernelQuery.of(top=len(rows), **selectors), skip=rows.start)
+        return calls(self._views, wanted, baseline._views if baseline else None)
 
     def operator_charts(self, **selectors: Any) -> dict[str, Any]:
         require_rows(self._views, None, wanted := KernelQuery.of(**selectors))

@@ -1,6 +1,8 @@
 """Kernels one by one."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from inferprof.analysis.kernels.columns import Cells, compared, listed, order_clause
@@ -22,10 +24,11 @@ from inferprof.table import Table
 from inferprof.views import Views
 from inferprof.views.kernels.groups import LIMIT_TEXTS
 
-MANY_EXECUTIONS = 100_000
+MANY_EXECUTIONS = 2_000
 """Of more, the top K are found by a few columns, and only then read in full."""
 _DEEPEST_TOP = 20_000
 _WORKERS = "SELECT rank, row_number() OVER (ORDER BY rank) AS worker FROM devices GROUP BY rank"
+_TIES = ("rank", "start_us", "name", "id")
 _PAIR_TIES = ("rank", "start_us", "baseline_start_us")
 
 
@@ -34,19 +37,21 @@ def calls(views: Views, wanted: KernelQuery, baseline: Views | None = None) -> T
     if baseline is not None:
         return _compared_calls(views, wanted, baseline)
     columns, chosen = call_columns(views.counter_names), executions(wanted)
-    order = order_clause(wanted, "duration_us", columns, ("rank", "start_us", "name", "id"))
+    order = partial(order_clause, default_sort="duration_us", columns=columns, ties=_TIES)
     if _wants_few_of_many(wanted, views):
         narrow = executions(wanted, [sort_column(wanted.sort or "duration_us")])
-        chosen = _starting_like(
-            views, wanted, views.rows(f"SELECT start_us FROM ({narrow}) {order}")
-        )
+        found = views.rows(f"SELECT id, start_us FROM ({narrow}) {order(wanted)}")
+        ids = [row["id"] for row in found]
+        chosen = f"FROM ({_starting_like(views, wanted, found)}) WHERE id IN {ids}"
+        wanted = replace(wanted, skip=0)
     return views.table(
-        f"SELECT {', '.join(map(identifier, columns))} FROM ({chosen}) {order}", columns
+        f"SELECT {', '.join(map(identifier, columns))} FROM ({chosen}) {order(wanted)}", columns
     )
 
 
 def count_calls(views: Views, wanted: KernelQuery, baseline: Views | None = None) -> int:
     """How many rows `calls` has before the cut to the top K."""
+    require_rows(views, baseline, wanted)
     if baseline is None:
         return count_executions(views, wanted)
     each_side = f"""SELECT worker, name, sum(count) AS count
@@ -65,14 +70,17 @@ def _compared_calls(views: Views, wanted: KernelQuery, baseline: Views) -> Table
         **_of_either((*ARGUMENT_COLUMNS, *LIMIT_TEXTS, *CALL_DETAILS)),
         **{f"baseline_{name}": f"old.{name}" for name in ARGUMENT_COLUMNS},
     }
-    order = order_clause(wanted, "diff_duration_us", list(cells), _PAIR_TIES)
+    order = partial(
+        order_clause, default_sort="diff_duration_us", columns=[*cells], ties=_PAIR_TIES
+    )
     if _wants_few_of_many(wanted, views, baseline):
-        first = _first_pairs(views, wanted, baseline, cells, order)
+        first = _first_pairs(views, wanted, baseline, cells, order(wanted))
         new, old = _of_pairs(views, wanted, first, "new"), _of_pairs(baseline, wanted, first, "old")
+        wanted = replace(wanted, skip=0)
     else:
         new = old = _numbered(wanted)
     query = f"SELECT {listed(cells)} FROM ({new}) AS new FULL JOIN old ON new.pair = old.pair"
-    return views.table(f"FROM ({query}) {order}", old=(baseline, old))
+    return views.table(f"FROM ({query}) {order(wanted)}", old=(baseline, old))
 
 
 def _numbered(wanted: KernelQuery) -> str:

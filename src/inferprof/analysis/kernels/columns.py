@@ -35,7 +35,7 @@ def listed(cells: Cells) -> str:
 def order_clause(
     wanted: KernelQuery, default_sort: str, columns: Sequence[str], ties: Sequence[str]
 ) -> str:
-    """The ORDER BY and LIMIT clauses."""
+    """The ORDER BY, LIMIT and OFFSET clauses."""
     order = ", ".join([ordering(wanted.sort or default_sort, columns, _TEXTS), *ties])
     limit = "" if wanted.top is None or wanted.top < 0 else f"LIMIT {wanted.top:d}"
-    return f"ORDER BY {order} {limit}"
+    return f"ORDER BY {order} {limit} OFFSET {wanted.skip:d}"

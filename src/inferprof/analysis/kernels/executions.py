@@ -44,20 +44,26 @@ def executions(wanted: KernelQuery, read: Collection[str] | None = None) -> str:
 
 def selected_groups(wanted: KernelQuery) -> str:
     """The groups of `executions`: the stored ones, unless the query tells their kernels apart."""
-    filtered_by = {each.column for each in wanted.filters}
-    if wanted.selection.step is None and filtered_by <= {*GROUP_KEYS, *LIMIT_TEXTS}:
+    if _selects_whole_groups(wanted):
         return filtered(wanted.selection.of_groups("FROM kernel_group_limits"), wanted.filters)
     return grouped(executions(wanted, LIMIT_TEXTS))
 
 
+def _selects_whole_groups(wanted: KernelQuery) -> bool:
+    filtered_by = {each.column for each in wanted.filters}
+    return wanted.selection.step is None and filtered_by <= {*GROUP_KEYS, *LIMIT_TEXTS}
+
+
 def count_executions(views: Views, wanted: KernelQuery) -> int:
-    return _counter(views)(selected_groups(wanted))
+    if _selects_whole_groups(wanted):
+        return _counter(views)(f"SELECT sum(count) FROM ({selected_groups(wanted)})")
+    return _counter(views)(f"SELECT count(*) FROM ({executions(wanted, ())})")
 
 
 @per_target
 def _counter(views: Views) -> Callable[[str], int]:
     """One page of a table asks several times, and a count may take a pass over all kernels."""
-    return lru_cache(16)(lambda groups: int(views.value(f"SELECT sum(count) FROM ({groups})") or 0))
+    return lru_cache(16)(lambda query: int(views.value(query) or 0))
 
 
 def require_rows(views: Views, baseline: Views | None, wanted: KernelQuery) -> None:

@@ -94,6 +94,8 @@ class KernelQuery:
     filters: Sequence[Filter] = ()
     sort: str | None = None
     top: int | None = None
+    skip: int = 0
+    """How many of the first rows to leave out, before the `top`."""
 
     @classmethod
     def of(

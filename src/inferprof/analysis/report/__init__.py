@@ -167,7 +167,7 @@ def _against_limit(steps: _Records) -> dict[str, Any]:
 
 
 def _known(rows: Iterable[Mapping[str, Any]], column: str) -> list[Any]:
-    return [row[column] for row in rows if row.get(column) is not None]
+    return [value for row in rows if (value := row[column]) is not None]
 
 
 def _median(values: Sequence[float]) -> float | None:

@@ -131,5 +131,6 @@ class RowParser:
 def _has_lines(text: bytes, count: int) -> bool:
     """Empty ones aside, which takes longer to tell."""
     # NumPy counts eight times as fast as `bytes` does, and lets other threads run.
-    ends = np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")) + (text[-1:] != b"\n")
+    ends = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+    ends += not text.endswith(b"\n")
     return count == ends > 1 or count == sum(map(bool, text.splitlines()))

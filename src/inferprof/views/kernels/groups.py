@@ -14,15 +14,24 @@ GROUP_KEYS = tuple(
 )
 
 
+_SUMS = f"""count(*) AS count, sum(duration_ns)::BIGINT AS total_ns, min(duration_ns) AS min_ns,
+    max(duration_ns) AS max_ns, {", ".join(f"sum({name}) AS {name}" for name in LIMIT_AMOUNTS)}"""
+_HASHED_GROUPS = """SELECT *, hash(call_of(kernel_groups)) AS own_work,
+        hash(own_work, rank, device, phase, kind, name, unit, input_values) AS kernel_group
+    FROM kernel_groups"""
+
+
 def grouped(kernels: str) -> str:
     """Some rows of `kernel_limits`, as rows of `kernel_group_limits`."""
     return f"""
-        SELECT {", ".join((*GROUP_KEYS, *LIMIT_TEXTS))}, phase, count(*) AS count,
-            sum(duration_ns)::BIGINT AS total_ns, min(duration_ns) AS min_ns,
-            max(duration_ns) AS max_ns,
-            {", ".join(f"sum({name}) AS {name}" for name in LIMIT_AMOUNTS)}
+        SELECT {", ".join((*GROUP_KEYS, *LIMIT_TEXTS))}, phase, {_SUMS}
         FROM ({kernels}) LEFT JOIN (SELECT rank, step, phase FROM steps) USING (rank, step)
         GROUP BY ALL"""
+
+
+def with_limits(rows: str) -> str:
+    """`kernel_limits` of rows that have the columns of `kernel_durations`, and maybe more."""
+    return known_views()["kernel_limits"].over(hashed_kernels=rows)
 
 
 def kernel_group_limits(views: Views) -> str:
@@ -30,9 +39,9 @@ def kernel_group_limits(views: Views) -> str:
 
     A class is gone through kernel by kernel if some of it beats its limit, or shares one.
     """
-    shortest = known_views()["kernel_limits"].over(
-        kernels="""SELECT *, min_ns AS duration_ns, NULL::BIGINT AS call, NULL::BIGINT AS step
-            FROM kernel_groups"""
+    shortest = with_limits(
+        f"""SELECT *, min_ns AS duration_ns, NULL::BIGINT AS call, NULL::BIGINT AS step
+        FROM ({_HASHED_GROUPS})"""
     )
     uneven = views.rows(
         f"""SELECT DISTINCT class FROM ({shortest})
@@ -42,7 +51,10 @@ def kernel_group_limits(views: Views) -> str:
     again = f"coalesce(class, '') IN [{', '.join(literal(row['class'] or '') for row in uneven)}]"
     even = f"""SELECT * REPLACE ({", ".join(f"count * {n} AS {n}" for n in LIMIT_AMOUNTS)})
         FROM ({shortest}) WHERE NOT {again}"""
-    one_by_one = grouped(f"FROM kernel_limits WHERE {again}")
+    one_by_one = f"""SELECT {", ".join(GROUP_KEYS)}, phase, summed.* FROM ({_HASHED_GROUPS}) JOIN (
+        SELECT kernel_group, {", ".join(LIMIT_TEXTS)}, {_SUMS}
+        FROM ({with_limits(f"FROM kernel_durations WHERE {again}")}) GROUP BY ALL
+    ) AS summed USING (kernel_group)"""
     return f"{even} UNION ALL BY NAME {one_by_one}" if uneven else even
 
 

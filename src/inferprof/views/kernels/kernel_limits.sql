@@ -2,11 +2,11 @@
 -- work together share its cost in proportion to their times. Without a limit, all these are null.
 -- Extends: kernels
 WITH keyed AS (
-    SELECT kernels.*,
+    SELECT hashed_kernels.* EXCLUDE (own_work),
         CASE kind WHEN 'compute'
-            THEN coalesce(attention.work, split_calls.work, hash(call_of(kernels))) END AS work,
+            THEN coalesce(attention.work, split_calls.work, own_work) END AS work,
         coalesce(duration_ns / nullif(coalesce(step_ns, call_ns), 0), 1) AS share
-    FROM kernels
+    FROM hashed_kernels
     LEFT JOIN split_calls USING (rank, call)
     LEFT JOIN (SELECT rank, step, 'attention' AS class, work, step_ns FROM kernel_costs
         WHERE step NOT NULL) AS attention USING (rank, step, class))

@@ -3,6 +3,7 @@
 WITH several AS (
     SELECT rank, call FROM kernels
     WHERE kind = 'compute' AND call NOT NULL AND unit IS NULL AND EXISTS (FROM kernel_costs)
+        AND EXISTS (FROM kernel_groups WHERE kind = 'compute' AND unit IS NULL)
     GROUP BY ALL HAVING count(*) > 1),
 keyed AS (
     SELECT rank, call, duration_ns, hash(call_of(kernels)) AS work

@@ -3,14 +3,14 @@
 from typing import Any
 
 from inferprof.views import Views
+from inferprof.views.kernels.groups import with_limits
 
-_FROM_SHAPES = """
-    SELECT rank, step, module, exact_sum(limit_us * weight) AS limit_us,
-        exact_sum(coalesce(predicted_us, duration_ns / 1000) * weight) AS reachable_us,
-        if(2 * sum(limit_us) FILTER (bound = 'compute') > sum(limit_us), 'compute', 'memory')
-            AS bound
-    FROM (FROM kernel_limits ANTI JOIN step_costs USING (rank, step))
-    JOIN (SELECT id, module, weight FROM kernel_modules) USING (id)
+_FROM_SHAPES = f"""
+    SELECT rank, step, module, exact_sum(calls * limit_us * weight) AS limit_us,
+        exact_sum(coalesce(calls * predicted_us, duration_ns / 1000) * weight) AS reachable_us,
+        if(2 * sum(calls * limit_us) FILTER (bound = 'compute') > sum(calls * limit_us),
+            'compute', 'memory') AS bound
+    FROM ({with_limits("FROM module_calls ANTI JOIN step_costs USING (rank, step)")})
     GROUP BY rank, step, module
     HAVING sum(duration_ns) FILTER (limit_us NOT NULL) >= 0.9 * sum(duration_ns)"""
 

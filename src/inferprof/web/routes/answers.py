@@ -45,7 +45,7 @@ def as_page(table: Table, name: str, paging: Paging, export: Export) -> Response
 
 def page_of(table: Table, paging: Paging) -> dict[str, Any]:
     rows = list(table.rows())
-    return paging.of(Table(table.columns, lambda: rows), len(rows))
+    return paging.of(len(rows), lambda at: Table(table.columns, lambda: rows[at.start : at.stop]))
 
 
 def as_download(table: Table, name: str, export: Export) -> Response:

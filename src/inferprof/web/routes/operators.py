@@ -1,6 +1,6 @@
 """Operators: in groups, one by one, and as charts."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
@@ -66,8 +66,8 @@ def call_table(
         return as_download(explorer.calls(baseline=baseline, **selectors), "calls", export)
 
     def page() -> dict[str, Any]:
-        table = explorer.calls(baseline=baseline, top=paging.end, **selectors)
-        return paging.of(table, explorer.count_calls(baseline, **selectors))
+        total = explorer.count_calls(baseline, **selectors)
+        return paging.of(total, partial(explorer.some_calls, baseline=baseline, **selectors))
 
     return as_kept_json(explorer, ("calls", selectors, paging), page, baseline)
 

@@ -1,7 +1,7 @@
 """One page of a table, for results too long to send whole."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from inferprof.errors import InputError, one_of
@@ -17,21 +17,18 @@ class Paging:
     size: int = 25
 
     def __post_init__(self) -> None:
-        if self.end > DEEPEST_ROW:
+        if self.number * self.size > DEEPEST_ROW:
             raise InputError(f"Pages end at row {DEEPEST_ROW:,}. Sort or filter to reach others.")
 
-    @property
-    def end(self) -> int:
-        return self.number * self.size
-
-    def of(self, table: Table, total: int) -> dict[str, Any]:
+    def of(self, total: int, rows_at: Callable[[range], Table]) -> dict[str, Any]:
         """A number past the end gives the last page."""
         pages = max(1, min(-(-total // self.size), DEEPEST_ROW // self.size))
         number = min(self.number, pages)
         first = (number - 1) * self.size
+        table = rows_at(range(first, first + self.size))
         return {
             "columns": table.columns,
-            "rows": list(islice(table, first, first + self.size)),
+            "rows": list(table),
             "first": first,
             "total": total,
             "page": number,
