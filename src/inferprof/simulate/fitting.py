@@ -198,8 +198,8 @@ def _step(
     coupling = np.zeros((offsets, count))
     np.add.at(coupling, offset_of, weighted)
     own = np.bincount(offset_of, weights, offsets) + stiffness[count:]
-    gradient = np.append(errors @ weighted, np.bincount(offset_of, weights * errors, offsets))
-    gradient = gradient + stiffness * changes
+    of_errors = np.append(errors @ weighted, np.bincount(offset_of, weights * errors, offsets))
+    gradient = of_errors + stiffness * changes
     shared = coupling.T / own
     step = np.linalg.solve(
         weighted.T @ slopes + np.diag(stiffness[:count]) - shared @ coupling,
