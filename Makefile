@@ -9,9 +9,16 @@ COMPILE := $(BIN)/python -m compileall -q src
 # The tests import a tenth of what is installed for them, so that is compiled when first used.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lint test test-oldest docs
+.PHONY: install install-with-uv demo lint test test-oldest docs
 
 install: .venv/.installed
+
+# All that the tests need, in a quarter of pip's time. uv does not read pip's settings, so it is no
+# default, and pip still takes PyTorch from wherever those point.
+install-with-uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps uv $(TORCH)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
+	touch .venv/.installed-dev .venv/.installed
 
 demo: .venv/.installed
 	$(BIN)/inferprof demo
