@@ -5,6 +5,10 @@ from playwright.sync_api import expect, sync_playwright
 from support.requirements import missing
 
 expect.set_options(timeout=30_000)
+# Even when headless, Chromium draws its own controls in each window, for a second of CPU.
+_NO_BROWSER_UI = [
+    "--disable-features=InitialWebUI,PreloadTopChromeWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup"
+]
 _NO_CHARTS = {
     "content_type": "text/javascript",
     "body": "Plotly = { react(plot) { plot.on = () => {} }, purge() {} }",
@@ -17,7 +21,7 @@ def browser():
     if path is None:
         missing("Chromium is not installed, so the viewer is not tested in a browser")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        yield playwright.chromium.launch(executable_path=path, args=_NO_BROWSER_UI)
 
 
 @pytest.fixture

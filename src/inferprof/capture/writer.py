@@ -88,15 +88,17 @@ class TableWriter:
 
     def load(self, name: str, types: Mapping[str, str], rows: Iterable[Mapping[str, Any]]) -> None:
         """Make a scratch table with these SQL `types` from rows that Python computed."""
+        self.db.execute(f"CREATE OR REPLACE TABLE {name} AS {self._as_query(types, rows)}")
+
+    def _as_query(self, types: Mapping[str, str], rows: Iterable[Mapping[str, Any]]) -> str:
+        """It holds until the next call."""
         path = self.scratch / "rows.jsonl"
         encode = msgspec.json.Encoder().encode
         with path.open("wb") as file:
             file.writelines(encode(row) + b"\n" for row in rows)
         columns = ", ".join(f"{literal(column)}: {literal(kind)}" for column, kind in types.items())
-        self.db.execute(
-            f"CREATE OR REPLACE TABLE {name} AS FROM read_json({database.file_to_read(path)}, "
-            f"format = 'newline_delimited', columns = {{{columns}}}, hive_partitioning = false)"
-        )
+        return f"""FROM read_json({database.file_to_read(path)}, format = 'newline_delimited',
+            columns = {{{columns}}}, hive_partitioning = false)"""
 
     def define(self, name: str, query: str) -> None:
         """Name a query that is cheap to run again. Of a small source, planning it is the cost."""
@@ -177,8 +179,8 @@ class TableWriter:
         """Write the rows given to `add`, so that `scan` finds them."""
         while self._added:
             table, rows = self._added.popitem()
-            self.load("_added", {name: kind for name, kind, _ in TABLES[table]}, rows)
-            self.write(table, "FROM _added")
+            types = {name: kind for name, kind, _ in TABLES[table]}
+            self._copy(self._as_query(types, rows), self.new_file(table))
 
     def _copy(self, query: str, path: Path) -> None:
         self.db.execute(f"COPY ({query}) TO {literal(str(path))} ({_PARQUET_OPTIONS})")

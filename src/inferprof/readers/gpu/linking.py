@@ -1,5 +1,7 @@
 """Kernel to launch to operator to step."""
 
+from typing import Any
+
 from inferprof.readers.base import LONGEST_KERNEL_NS, Part
 from inferprof.readers.gpu import gaps, graphs, operators
 from inferprof.readers.gpu.collectives import with_collectives
@@ -10,6 +12,9 @@ from inferprof.readers.kernels.classes import class_of
 
 _MOST_CHARACTERS_READ = 2**16
 """Of a kernel's name, to find its short name."""
+_LABEL_KEY = "hash(name, operator, is_copy)"
+_labels_met: dict[int, dict[str, Any]] = {}
+"""Compiling the classes' patterns is slow, and the ranks of a job run the same kernels."""
 
 
 def link(part: Part, captures: graphs.CaptureTraces = ()) -> None:
@@ -108,26 +113,22 @@ def _link_by_external_id(part: Part) -> None:
 
 def _classify(part: Part) -> set[str]:
     """Make `work`, with each kernel's type, class and kind, and return the classes found."""
+    distinct = f"SELECT DISTINCT {_LABEL_KEY} AS key, name, operator, is_copy FROM linked"
+    keys = {key for (key,) in part.rows(f"SELECT DISTINCT {_LABEL_KEY} FROM linked")}
+    if not keys <= _labels_met.keys():
+        for key, name, kernel_class in part.rows(
+            f"""SELECT key, left(name, {_MOST_CHARACTERS_READ}),
+                CASE WHEN is_copy THEN 'copy' ELSE {class_of("name", "operator")} END
+            FROM ({distinct})"""
+        ):
+            _labels_met[key] = {"key": key, "short_name": short_name(name), "class": kernel_class}
+    labels = [_labels_met[key] for key in keys]
+    part.load("labels", {"key": "UBIGINT", "short_name": "VARCHAR", "class": "VARCHAR"}, labels)
     part.db.execute(
-        f"""CREATE TABLE classes AS
-        SELECT *, CASE WHEN is_copy THEN 'copy' ELSE {class_of("name", "operator")} END AS class
-        FROM (SELECT DISTINCT name, operator, is_copy FROM linked)"""
-    )
-    found = part.rows(
-        f"SELECT DISTINCT hash(name), left(name, {_MOST_CHARACTERS_READ}), class FROM classes"
-    )
-    short = (
-        {"key": key, "short_name": short_name(name)} for key, name in {row[:2] for row in found}
-    )
-    part.load("short_names", {"key": "UBIGINT", "short_name": "VARCHAR"}, short)
-    part.db.execute(
-        """
-        CREATE VIEW work AS
-        SELECT linked.*, class, coalesce(linked.operator, short_name) AS type,
-            CASE WHEN linked.is_copy THEN 'memory'
+        f"""CREATE VIEW work AS
+        SELECT linked.*, class, coalesce(operator, short_name) AS type,
+            CASE WHEN is_copy THEN 'memory'
                 WHEN class = 'communication' THEN 'communication' ELSE 'compute' END AS kind
-        FROM linked JOIN (FROM classes JOIN short_names ON key = hash(name)) AS labels
-            ON labels.name = linked.name AND labels.is_copy = linked.is_copy
-            AND labels.operator IS NOT DISTINCT FROM linked.operator"""
+        FROM linked JOIN labels ON key = {_LABEL_KEY}"""
     )
-    return {kind for _, _, kind in found}
+    return {label["class"] for label in labels}
