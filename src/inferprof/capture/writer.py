@@ -21,6 +21,8 @@ _MB_PER_THREAD = 100
 # Names and shapes fit in a small dictionary, and trying a large one on times is slow.
 _PARQUET_OPTIONS = """FORMAT parquet, ROW_GROUP_SIZE 61440, COMPRESSION uncompressed,
     DICTIONARY_SIZE_LIMIT 2048, WRITE_BLOOM_FILTER false"""
+# A query for a few whole rows then reads only their pages.
+_PAGED_OPTIONS = f"{_PARQUET_OPTIONS}, DATA_PAGE_SIZE_LIMIT 65536, WRITE_PAGE_INDEX true"
 
 
 def storable(text: str) -> str:
@@ -128,7 +130,9 @@ class TableWriter:
             for name, kind, _ in TABLES[table]
         ]
         cells += map(identifier, extra_columns)
-        self._copy(f"SELECT {', '.join(cells)} FROM ({query})", path := self.new_file(table))
+        path = self.new_file(table)
+        options = _PAGED_OPTIONS if table == "kernels" else _PARQUET_OPTIONS
+        self._copy(f"SELECT {', '.join(cells)} FROM ({query})", path, options)
         return path
 
     def write_unnumbered_spans(self, query: str) -> None:
@@ -182,5 +186,5 @@ class TableWriter:
             types = {name: kind for name, kind, _ in TABLES[table]}
             self._copy(self._as_query(types, rows), self.new_file(table))
 
-    def _copy(self, query: str, path: Path) -> None:
-        self.db.execute(f"COPY ({query}) TO {literal(str(path))} ({_PARQUET_OPTIONS})")
+    def _copy(self, query: str, path: Path, options: str = _PARQUET_OPTIONS) -> None:
+        self.db.execute(f"COPY ({query}) TO {literal(str(path))} ({options})")

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -125,8 +126,9 @@ def _settings(source: Source) -> tuple[int | None, int | None]:
     return int(rank[1]) if rank else None, int(level[1]) if level else None
 
 
+@lru_cache(1)
 def metadata_of(source: Source, part: Part) -> dict[str, Any]:
-    """What profiler_metadata.json holds, if it is at hand and sound."""
+    """What profiler_metadata.json holds, if it is at hand. A fault in it is told once."""
     content = read_companion(source, part, _METADATA, json.loads, _LARGEST_METADATA_BYTES)
     return content if isinstance(content, dict) else {}
 

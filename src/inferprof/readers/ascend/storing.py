@@ -24,7 +24,8 @@ from inferprof.readers.base import Part
 TEXT = pa.dictionary(pa.int32(), pa.string())
 
 _COUNTER = pa.float64()
-_ROWS_PER_PAGE = 2**16
+_ROWS_PER_PAGE = 2**13
+"""With the page index, a query for a few kernels reads only their pages."""
 _ARROW_TYPES = {"VARCHAR": TEXT, "BIGINT": pa.int64(), "BOOLEAN": pa.bool_()}
 _FIELDS = [pa.field(name, _ARROW_TYPES[kind]) for name, kind, _ in TABLES["kernels"]]
 _DECIDED = "id AS call, label, rank, step, start_ns, wait_ns, launch_ns, launch_id, operator_id"
@@ -57,6 +58,7 @@ def open_writer(path: Path, schema: Any) -> Any:
         write_statistics=[field.name for field in schema if field.type not in (TEXT, _COUNTER)],
         max_rows_per_page=_ROWS_PER_PAGE,
         write_batch_size=_ROWS_PER_PAGE,
+        write_page_index=True,
     )
 
 

@@ -14,6 +14,7 @@ from inferprof.readers.chrome.automaton import LANES, Automaton
 from inferprof.readers.chrome.cutter import boundaries_from_end
 
 _LONGEST_TEXT_BYTES = 2**24
+_LAST_ASCII = 127
 _FINEST_DECIMAL, _NANOSECOND_DECIMAL = pa.decimal128(37, 18), pa.decimal128(19, 3)
 _decode_labels = msgspec.json.Decoder(list[columns.Label]).decode
 
@@ -25,7 +26,7 @@ class _UnusualError(Exception):
 def scan_events(automaton: Automaton, text: bytes, shortest_frame_us: int) -> columns.Events | None:
     """What `Parser` gives for these whole events, or None if anything in them is unusual."""
     try:
-        if not text.isascii():
+        if np.frombuffer(text, np.uint8).max() > _LAST_ASCII:  # `isascii` would hold Python's lock
             text.decode()
         return _events(_tokens(automaton, text), shortest_frame_us)
     except (_UnusualError, ValueError, msgspec.DecodeError):
