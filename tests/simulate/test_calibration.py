@@ -35,6 +35,20 @@ def test_a_stack_with_a_slow_host_is_learnt_from_its_runs(cli, toy, tmp_path, ch
     assert ours["predicted_tpot_ms"] == pytest.approx(true["predicted_tpot_ms"], rel=0.05)
 
 
+def test_a_stack_that_is_twice_as_slow_gets_its_ttft_back_too(cli, toy, tmp_path):
+    runs, fitted = tmp_path / "runs.csv", tmp_path / "fitted.toml"
+    usual = {n: row for n in (1, 4, 16) for row in inferprof.predict(**toy, concurrency=n)}
+    lines = [
+        f"200,20,{n},{2 * row['predicted_ttft_ms']},{2 * row['predicted_tpot_ms']}"
+        for n, row in usual.items()
+    ]
+    runs.write_text("\n".join(["input_len,output_len,concurrency,ttft_ms,tpot_ms", *lines]))
+    cli("calibrate", runs, "--model", toy["model"], "--chip", toy["chip"], "--output", fitted)
+    (ours,) = inferprof.predict(**toy | {"chip": fitted}, concurrency=16)
+    for latency in ("predicted_ttft_ms", "predicted_tpot_ms"):
+        assert ours[latency] == pytest.approx(2 * usual[16][latency], rel=0.05)
+
+
 def fitted_host_us(deployments_and_times):
     """From runs whose TPOT is the host's time alone, which is thought to be 1,000 us."""
     amounts = amounts_of([Term(HOST, "host_step_us", 1)])[None]

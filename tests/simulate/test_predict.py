@@ -47,6 +47,23 @@ def test_one_client_by_hand(toy, ideal):
     assert sum(decode.values()) == pytest.approx(1e3 * row["predicted_tpot_ms"], rel=1e-4)
 
 
+def test_experts_with_skewed_routing_are_not_shown_under_their_limit(toy, ideal, tmp_path):
+    experts = {"model_type": "mixtral", "num_local_experts": 16, "num_experts_per_tok": 2}
+    case = toy | {"model": toy_model(tmp_path, **experts), "concurrency": 8, "constants": ideal}
+
+    def decoding_experts():
+        steps = inferprof.predict(**case, explain=True)
+        return next(
+            s for s in steps if (s["phase"], s["module"]) == ("decode", "experts_down_proj")
+        )
+
+    uniform = decoding_experts()
+    ideal.write_text(ideal.read_text().replace("routing_skew_share = 0", "routing_skew_share = 1"))
+    skewed = decoding_experts()
+    assert skewed["predicted_us"] < 0.9 * uniform["predicted_us"]
+    assert skewed["limit_us"] == pytest.approx(skewed["predicted_us"])
+
+
 def test_the_interpolated_timer_follows_the_terms(toy):
     catalogue, case = Catalogue(), Case(model=str(toy["model"]), chip="h100", tp=2)
     replica = catalogue.replica(case, case.layout, None)

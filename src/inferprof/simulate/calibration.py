@@ -1,6 +1,7 @@
 """Fits the cost model to a file of measured runs, and scores it on runs that it has not seen."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -28,6 +29,7 @@ LEAST_RUNS = 3
 _RUNS_FOR_AN_INTERVAL = 30
 _RUNS_FOR_A_FRESH_START = 1000
 """With fewer, the fit starts from the built-in constants and leans to them."""
+_MOST_REFITS, _SETTLED_RATIO = 4, 1.03
 
 
 class MeasuredRun(NamedTuple):
@@ -97,11 +99,26 @@ def calibrate_runs(runs: Sequence[MeasuredRun], catalogue: Catalogue) -> Serving
     if sum(each.tpot_us is not None for each in found) >= _RUNS_FOR_AN_INTERVAL:
         low, high = np.nanpercentile([1 / each[0] for each in ratios.values()], [10, 90])
     chips = {chip.name: chip for chip in (catalogue.chip(run.case.chip) for run in used)}
-    fitted = Fitted(
-        fit(found, start), min(float(low), 1), max(float(high), 1), tuple(sorted(chips))
-    )
+    by_stack = _settled_fit(used, found, start, catalogue)
+    fitted = Fitted(by_stack, min(float(low), 1), max(float(high), 1), tuple(sorted(chips)))
     only = chips.popitem()[1] if len(chips) == 1 else None
     return ServingCalibration(fitted, only, Table.from_dicts(rows), warnings)
+
+
+def _settled_fit(
+    runs: Sequence[MeasuredRun], found: Sequence[Evidence], start: Constants, catalogue: Catalogue
+) -> dict[str, Constants]:
+    """Waits are as long as the simulated steps, so runs are simulated anew if the fit moves far."""
+    simulated_with = {catalogue.stack(run.case): catalogue.constants(run.case) for run in runs}
+    by_stack, catalogue = fit(found, start), copy(catalogue)
+    for _ in range(_MOST_REFITS):
+        moves = Runs(found).ratios(by_stack) / Runs(found).ratios(simulated_with)
+        if np.nanpercentile(np.maximum(moves, 1 / moves), 90) < _SETTLED_RATIO:
+            break
+        catalogue.fitted = replace(built_in(), by_stack=by_stack)
+        _, found, _ = gather(runs, catalogue)
+        simulated_with, by_stack = by_stack, fit(found, start)
+    return by_stack
 
 
 def _common(stacks: set[str]) -> str:

@@ -1,7 +1,7 @@
 """Fits the constants to measured runs.
 
-Each run is simulated once. Its mean TPOT and TTFT are then sums over a few typical steps, whose
-times are linear in the constants, so the fit itself needs no further simulation.
+A simulated run's mean TPOT and TTFT are sums over a few typical steps, whose times are linear in
+the constants, so the fit itself needs no further simulation.
 
 The runs of a deployment share what no column records, such as the server's version and settings,
 so they miss together. Each deployment therefore has an offset while the fit lasts. How its runs

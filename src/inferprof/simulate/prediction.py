@@ -187,8 +187,9 @@ def explanation(simulation: Simulation, catalogue: Catalogue) -> list[ModuleStep
             own, share = terms.whole(batch, case.draft_tokens), steps / count
             for term in own:
                 spent[term.module] += share * total_us([term], constants)
-                if term.constant == LIMIT:
-                    limits[term.module] += share * term.amount
+                # Skewed routing reads fewer experts, which lowers their limit too.
+                if term.constant in (LIMIT, "routing_skew_share"):
+                    limits[term.module] += share * total_us([term], constants)
             launching_us = total_us([terms.eager(batch)], constants) - total_us(own, constants)
             spent[HOST] += share * max(launching_us, 0)
             sizes["prefill"] += share * batch.prefill.tokens
