@@ -51,13 +51,15 @@ def test_the_fit_finds_the_physical_constants(simulated):
     assert tuning.dispatch_us == pytest.approx(12, rel=0.05)
 
 
-def test_a_fit_finds_the_cost_of_misaligned_rows():
+def test_a_fit_finds_the_costs_of_misaligned_and_conflicting_rows():
     # Rows of 4,160 x 2 bytes start on 256 bytes every other time: half of a cost of 0.6.
-    sizes = product((2, 4, 8, 16), range(24576, 49152, 2048), (4096, 4160))
+    slowdowns = {4096: 1, 4160: 1.3, 16384: 1.2}
+    sizes = product((2, 4, 8, 16), range(24576, 49152, 3072), slowdowns)
     problems = [Matmul(*each, "bf16", trans_b=True) for each in sizes]
-    times_us = [5 + each.moved_bytes / 1.2e6 * (1.3 if each.k == 4160 else 1) for each in problems]
+    times_us = [5 + each.moved_bytes / 1.2e6 * slowdowns[each.k] for each in problems]
     fitted = calibrate(list(map(Measurement, problems, times_us)), load_chip("910b2"), "a test")
     assert fitted.chip.tuning["bf16"].misaligned_cost == pytest.approx(0.6, rel=0.15)
+    assert fitted.chip.tuning["bf16"].conflict_cost == pytest.approx(0.2, rel=0.15)
 
 
 def test_a_fit_moves_no_limit(simulated):

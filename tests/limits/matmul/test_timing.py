@@ -54,6 +54,20 @@ def test_rows_that_start_off_a_line_load_slower(problem, share):
     assert costly.load_us == pytest.approx(free.load_us * (1 + 0.5 * share))
 
 
+@pytest.mark.parametrize(
+    ("problem", "share"),
+    [
+        (Matmul(64, 64, 16384, "bf16", trans_b=True), 1),
+        (Matmul(64, 64, 24576, "bf16", trans_b=True), 0),  # longer, but no multiple of 32 KiB
+        (Matmul(64, 192, 16384, "bf16"), 1 / 4),  # only A's rows are K long
+        (Matmul(1, 16384, 64, "bf16", b_nz=True), 0),
+    ],
+)
+def test_rows_whose_addresses_conflict_load_slower(problem, share):
+    free, costly = (predict(problem, tuned(conflict_cost=cost)).timing for cost in (0, 0.5))
+    assert costly.load_us == pytest.approx(free.load_us * (1 + 0.5 * share))
+
+
 def test_a_kernel_pays_for_the_cores_that_it_starts():
     chip = tuned(core_start_us=8)
     assert predict(Matmul(16, 16, 64, "fp16"), chip).timing.launch_us == 2 + 8 / 32

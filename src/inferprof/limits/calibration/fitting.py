@@ -24,7 +24,11 @@ _STEPS_AFTER_JUMP = 15
 
 def _ranges(chip: Chip) -> dict[str, Range]:
     """What each constant may be. Few measurements settle only the first few."""
-    on_ascend = {"core_start_us": Range(0, 1e3, 1), "misaligned_cost": Range(0, 10, 0.2)}
+    on_ascend = {
+        "core_start_us": Range(0, 1e3, 1),
+        "misaligned_cost": Range(0, 10, 0.2),
+        "conflict_cost": Range(0, 10, 0.2),
+    }
     return {
         "compute_efficiency": Range(0.01, 1),
         "memory_efficiency": Range(0.01, 1),

@@ -33,6 +33,7 @@ class Tuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     round_us: _Amount = 0  # starting and finishing a wave of full-size tiles
     core_start_us: _Amount = 0  # starting all cube cores; a kernel on fewer pays their share
     misaligned_cost: _Amount = 0  # the share by which rows that start off a line slow a load
+    conflict_cost: _Amount = 0  # the same for rows that are a multiple of 32 KiB apart
     dispatch_us: _Amount = 0  # the shortest call, where the timings include the host
     resident_share: _Share = 0  # of the cache, that keeps operands from one call to the next
     weight_copies: Annotated[float, Meta(ge=1, le=1e6)] = 1  # that take turns in that share

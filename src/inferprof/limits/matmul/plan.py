@@ -51,6 +51,7 @@ class PipelineWork(Struct, Generic[Amount], frozen=True, kw_only=True, gc=False)
     loaded_bytes: Amount  # by all cores, re-reads included
     partial_bytes: Amount  # sums of a split K, written and read back
     misaligned_share: Amount  # of the inputs, in rows that start off a line
+    conflict_share: Amount  # of the inputs, in rows whose addresses conflict in the memory
     core_share: Amount  # of the chip's cores, that are started
     # The rest is the busiest core's.
     compute_us: Amount  # at peak rate, padding included

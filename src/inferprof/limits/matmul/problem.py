@@ -1,5 +1,6 @@
 """A batched matmul: Out[B, M, N] = A[Ba, M, K] x W[Bw, K, N]."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, gcd, prod
@@ -11,6 +12,8 @@ from inferprof.limits.work import Work
 MAX_SIZE = 2**31 - 1
 MAX_BATCH_AXES = 4
 MAX_OPERAND_BYTES = 2**50
+_CONFLICT_BYTES = 32 * 1024
+"""CANN's MatMulV3 finds that rows of a multiple of 16,384 16-bit elements conflict in memory."""
 
 Axes = tuple[int, ...]
 
@@ -115,10 +118,21 @@ class Matmul:
                 return 0
             return 1 - gcd(ceil(row_bytes), line_bytes) / line_bytes
 
+        return self._share_of_inputs(off_line)
+
+    @property
+    def conflict_share(self) -> float:
+        """The share of the inputs that lies in rows whose addresses conflict in the memory."""
+        return self._share_of_inputs(
+            lambda rows, row_bytes: rows > 1 and row_bytes % _CONFLICT_BYTES == 0
+        )
+
+    def _share_of_inputs(self, of_rows: Callable[[int, float], float]) -> float:
+        """From an operand's share, given the number of its rows and the bytes of one."""
         a_rows, a_row = (self.k, self.m) if self.trans_a else (self.m, self.k)
         w_rows, w_row = (self.n, self.k) if self.trans_b else (self.k, self.n)
-        of_a = off_line(a_rows, a_row * self.element_bytes)
-        of_w = 0 if self.b_nz else off_line(w_rows, w_row * self.weight_element_bytes)
+        of_a = of_rows(a_rows, a_row * self.element_bytes)
+        of_w = 0 if self.b_nz else of_rows(w_rows, w_row * self.weight_element_bytes)
         return of_a + (of_w - of_a) * self.weight_bytes / max(self.input_bytes, 1)
 
     @property

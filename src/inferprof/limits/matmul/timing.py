@@ -43,7 +43,8 @@ def time_pipeline(work: PipelineWork[Floats], chip: Chip, tuning: Tuning) -> Tim
     command_us = work.commands * (tuning.command_ns / 1e3)
     core_load_us = work.core_loaded_bytes / core_rate + command_us
     aligned_load_us = np.maximum(_shared_load_us(work, chip, tuning), core_load_us)
-    load_us = aligned_load_us * (1 + tuning.misaligned_cost * work.misaligned_share)
+    misaligned = tuning.misaligned_cost * work.misaligned_share
+    load_us = aligned_load_us * (1 + misaligned + tuning.conflict_cost * work.conflict_share)
     compute_us = np.maximum(work.compute_us / tuning.compute_efficiency, work.move_us)
     write_us = np.maximum(work.core_written_bytes / write_rate, work.output_bytes / cache_rate)
     longest_us = np.maximum(np.maximum(load_us, compute_us), write_us)

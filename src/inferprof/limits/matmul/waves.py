@@ -52,6 +52,7 @@ class Waves:
             loaded_bytes=flat(batch * k * (m * a_bytes * across + n * w_bytes * down)),
             partial_bytes=flat((splits > 1) * splits * batch * m * n * 4),
             misaligned_share=np.zeros(tiles.size),
+            conflict_share=np.zeros(tiles.size),
             core_share=np.ones(tiles.size),
             compute_us=flat(waves * 2 * tile_m * tile_n * depth * chip.cores / peak * 1e6),
             move_us=np.zeros(tiles.size),

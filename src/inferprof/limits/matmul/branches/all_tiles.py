@@ -42,7 +42,7 @@ def _facts(matmul: AscendMatmul) -> tuple[float, ...]:
         *(matmul.m, matmul.n, matmul.widest_tile, matmul.k, matmul.batch),
         *(matmul.k_inner, matmul.unbatched, problem.bias, problem.trans_a, problem.trans_b),
         *(problem.weight_element_bytes, problem.out_element_bytes, matmul.misaligned_share),
-        *(problem.input_bytes, problem.weight_bytes, problem.output_bytes),
+        *(problem.input_bytes, problem.weight_bytes, problem.output_bytes, matmul.conflict_share),
     )
 
 
@@ -63,7 +63,8 @@ def _legal_tiles(
 
 def _work(like: AscendMatmul, facts: Numbers, height: Numbers, width: Numbers) -> PipelineWork[Any]:
     m, n, _, k, batch, k_inner, unbatched, bias, trans_a, trans_b = facts[:10]
-    w_bytes, out_bytes, misaligned_share, input_bytes, weight_bytes, output_bytes = facts[10:]
+    w_bytes, out_bytes, misaligned_share = facts[10:13]
+    input_bytes, weight_bytes, output_bytes, conflict_share = facts[13:]
     a_bytes, cores, ascend = like.problem.element_bytes, like.cores, like.ascend
     down, across = _cdiv(m, height), _cdiv(n, width)
     tiles = batch * down * across
@@ -85,6 +86,7 @@ def _work(like: AscendMatmul, facts: Numbers, height: Numbers, width: Numbers) -
         loaded_bytes=np.maximum(loaded_bytes, input_bytes),
         partial_bytes=np.zeros(len(m)),
         misaligned_share=misaligned_share,
+        conflict_share=conflict_share,
         core_share=np.minimum(tiles, cores) / cores,
         compute_us=whole_tiles * (height * width * cycles / (BLOCK * BLOCK * ascend.clock_mhz)),
         move_us=np.zeros(len(m)),

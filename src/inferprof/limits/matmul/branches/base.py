@@ -43,6 +43,7 @@ class AscendMatmul:
         self.strict_fp32 = problem.dtype == "fp32"
         self._bits = BITS[problem.dtype]
         self.misaligned_share = problem.misaligned_share(self.ascend.line_bytes)
+        self.conflict_share = problem.conflict_share
         self.cores = chip.cores
         self.fastest_tile: tuple[int, int] | None = None  # of all that ASW could have, once known
         self.batch_per_core = cdiv(self.batch, chip.cores)
@@ -100,6 +101,7 @@ class AscendMatmul:
             loaded_bytes=max(loaded_bytes, self.problem.input_bytes),
             partial_bytes=partial_bytes,
             misaligned_share=self.misaligned_share,
+            conflict_share=self.conflict_share,
             core_share=core_share,
             compute_us=compute_us,
             move_us=move_us,
