@@ -119,6 +119,23 @@ def test_only_exposed_communication_counts(path, start, expected):
     assert savings(trace.save(path)) == expected
 
 
+def test_a_share_is_of_the_mean_rank_as_in_the_ledger(tmp_path):
+    for rank, gemm_us in enumerate((100, 500)):
+        steps = [decode({"gemm": gemm_us, "nccl_all_reduce": 300})]
+        write_steps(tmp_path / f"{rank}.json", steps, rank=rank)
+    finding = found(tmp_path)["exposed_communication"]
+    # 300 us of a mean step of (400 + 800) / 2.
+    assert finding["saving_share"] == pytest.approx(0.5)
+    assert "300.00 us, 50% of the time" in finding["detail"]
+
+
+def test_the_host_bound_finding_accounts_for_all_idle_time(path):
+    trace = with_gaps(30, ahead=False).kernel("gemm", 512, 10, at=499.5)
+    trace.kernel("gemm", 524, 10, at=499.7)
+    detail = found(trace.save(path))["host_bound"]["detail"]
+    assert "It idles another 4.00 us" in detail
+
+
 def one_call(path, operator, kernel, dims, length):
     trace = Kineto().operator(operator, 0, 3, dims, ["c10::BFloat16"] * len(dims))
     return trace.kernel(kernel, 10, length, at=1).save(path)

@@ -45,6 +45,11 @@ _RULES_FOR_SOUND_NAMES: tuple[Rule, ...] = (
 _RULES_FOR_WHOLE_CAPTURES: tuple[Rule, ...] = (
     *(host_bound, launch_bound, token_stages, outliers, small_batches, kv_pressure),
 )
+# Their times are also in the ledger, and have the same share there.
+_RULES_OF_THE_MEAN_RANK: tuple[Rule, ...] = (
+    *(host_bound, launch_bound, token_stages),
+    *(exposed_communication, exposed_copies, pipeline_bubble),
+)
 _TOLERATED_LOSS_SHARE = 0.001
 _LEAST_SAVING_SHARE = 0.005
 
@@ -71,7 +76,7 @@ def findings(views: Views) -> list[FindingRow]:
         return []
     rules = _RULES if _is_incomplete(views) else _RULES + _RULES_FOR_WHOLE_CAPTURES
     rules += () if misnamed_notices(views) else _RULES_FOR_SOUND_NAMES
-    rows = [_row(run, finding) for rule in rules for finding in rule(run)]
+    rows = [_row(run, rule, finding) for rule in rules for finding in rule(run)]
     rows.sort(key=lambda row: -row["saving_us"])
     return [row for row in rows if row["saving_share"] >= _LEAST_SAVING_SHARE]
 
@@ -94,16 +99,17 @@ def _is_incomplete(views: Views) -> bool:
     )
 
 
-def _row(run: Run, finding: Finding) -> FindingRow:
+def _row(run: Run, rule: Rule, finding: Finding) -> FindingRow:
+    whole_us = run.mean_rank_us if rule in _RULES_OF_THE_MEAN_RANK else run.whole_us
     # Kernels that overlap can add up to more than the time there is.
-    saving_us = min(finding.saving_us, run.whole_us)
+    saving_us = min(finding.saving_us, whole_us)
     return {
         "id": finding.id,
         "title": finding.title,
         "detail": finding.detail,
         "evidence": dict(finding.evidence),
         "saving_us": saving_us,
-        "saving_share": saving_us / run.whole_us,
+        "saving_share": saving_us / whole_us,
         "action": action(run.views, finding.advice or finding.id),
         "checked_against": checked_against(run.views, finding.advice or finding.id),
         "command": command(run.views, finding.command),

@@ -27,9 +27,9 @@ def exposed_communication(run: Run) -> Iterator[Finding]:
         saving_us = min(exposed_us, transfer_us)
     # Waiting for another stage is the pipeline's, and the transfers between stages are small.
     saving_us = min(saving_us, exposed_us - bubble_us(run))
-    if saving_us < _SHARE * run.whole_us:
+    if saving_us < _SHARE * run.mean_rank_us:
         return
-    share = exposed_us / run.whole_us
+    share = exposed_us / run.mean_rank_us
     detail = f"For {duration(exposed_us)}, {share:.0%} of the time, nothing else ran."
     if between_us := bubble_us(run):
         detail += f" Of that, {duration(between_us)} is the pipeline's bubble."

@@ -15,7 +15,7 @@ def exposed_copies(run: Run) -> Iterator[Finding]:
         for name in ("busy", "compute", "exposed_communication")
     )
     exposed_us = (busy_us - compute_us - communication_us) / max(run.devices, 1)
-    if exposed_us < _SHARE * run.whole_us:
+    if exposed_us < _SHARE * run.mean_rank_us:
         return
     [most] = run.views.rows(
         """SELECT name, count(*) AS copies, sum(bytes)::BIGINT AS bytes,
@@ -28,7 +28,7 @@ def exposed_copies(run: Run) -> Iterator[Finding]:
     yield Finding(
         "exposed_copies",
         "Copies are not hidden behind compute",
-        f"For {duration(exposed_us)}, {exposed_us / run.whole_us:.0%} of the time, only copies "
+        f"For {duration(exposed_us)}, {exposed_us / run.mean_rank_us:.0%} of the time, only copies "
         f"ran. Most of it is {short(most['name'])}: {copies}{rate}.",
         {
             "exposed_us": exposed_us,

@@ -12,7 +12,6 @@ from inferprof.capture.schema import PHASES
 from inferprof.text.durations import duration
 
 _IDLE_SHARE = 0.15
-_WORTH_A_WORD = 0.02
 _MOST = 0.5
 """Under this share, the verdict may name another bound."""
 # Without kernels, some of the host's stages may overlap the device's work.
@@ -41,7 +40,7 @@ def host_bound(run: Run) -> Iterator[Finding]:
     launched = [
         row for row in run.ledger if (row["phase"], row["name"]) == (phase, ALREADY_LAUNCHED)
     ]
-    if worst["kind"] == Kind.IDLE and total(launched, "share") >= _WORTH_A_WORD:
+    if worst["kind"] == Kind.IDLE and launched:
         detail += (
             f" It idles another {duration(total(launched))} before kernels that were launched."
         )

@@ -14,7 +14,7 @@ _LONGEST_MEAN_GAP_US = 50
 
 def launch_bound(run: Run) -> Iterator[Finding]:
     gaps_us = total([row for row in run.rows_of(Kind.IDLE) if row["name"] == ALREADY_LAUNCHED])
-    if gaps_us < _SHARE * run.whole_us:
+    if gaps_us < _SHARE * run.mean_rank_us:
         return
     kernels = total(run.device_steps, "kernels") / run.devices
     if gaps_us <= _LONGEST_MEAN_GAP_US * kernels:

@@ -14,7 +14,7 @@ _SHARE = 0.05
 
 
 def pipeline_bubble(run: Run) -> Iterator[Finding]:
-    if (waited_us := bubble_us(run)) < _SHARE * run.whole_us:
+    if (waited_us := bubble_us(run)) < _SHARE * run.mean_rank_us:
         return
     by_rank = _by_rank_us(run)
     worst = max(by_rank, key=by_rank.__getitem__)
@@ -22,8 +22,8 @@ def pipeline_bubble(run: Run) -> Iterator[Finding]:
     yield Finding(
         "pipeline_bubble",
         "Pipeline stages wait for each other",
-        f"A rank spends {duration(waited_us)}, {waited_us / run.whole_us:.0%} of the time, in this "
-        f"bubble. Rank {worst}, in stage {own.stage}, waits longest: "
+        f"A rank spends {duration(waited_us)}, {waited_us / run.mean_rank_us:.0%} of the time, "
+        f"in this bubble. Rank {worst}, in stage {own.stage}, waits longest: "
         f"{duration(by_rank[worst])}.",
         {"bubble_us": waited_us, "rank": worst, "stage": own.stage, "worst_us": by_rank[worst]},
         waited_us,

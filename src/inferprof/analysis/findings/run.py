@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from statistics import fmean
 from typing import Any, TypedDict
 
 import numpy as np
@@ -54,13 +55,25 @@ class Run:
     @cached_property
     def whole_us(self) -> float:
         """The recorded time: in steps, or else from kernel to kernel, or else with a request."""
+        return max(map(max, self._recorded_us))
+
+    @cached_property
+    def mean_rank_us(self) -> float:
+        """As `whole_us`, but not the longest rank's. The ledger's shares are of this time."""
+        return max(map(fmean, self._recorded_us))
+
+    @cached_property
+    def _recorded_us(self) -> list[list[float]]:
+        """Of each rank. Those with kernels and those without may be recorded for unlike times."""
         if self.steps:
-            return max(per_device(self.steps, "measured_us").values())
-        if self.device_times:
-            return max(
-                row["span_us"] or row["kernel_sum_us"] or 0 for row in rank_times(self.views)
-            )
-        return self.covered_us("arrival_ns", "e2e_ms")
+            kinds = (self.device_steps, [step for step in self.steps if step["busy_us"] is None])
+            return [[*per_device(steps, "measured_us").values()] for steps in kinds if steps]
+        if not self.device_times:
+            return [[self.covered_us("arrival_ns", "e2e_ms")]]
+        by_kind = defaultdict(list)
+        for row in rank_times(self.views):
+            by_kind[bool(row["kernels"])].append(row["span_us"] or row["kernel_sum_us"] or 0)
+        return list(by_kind.values())
 
     def covered_us(self, start_ns: str, length_ms: str) -> float:
         """The time in which any request was in the interval that these columns give."""
