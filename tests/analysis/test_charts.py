@@ -81,3 +81,11 @@ def test_bars_and_totals_add_up_to_each_latency():
         lambda life: sum(length for *_, length in life["bars"]),
     ):
         assert {name: total(life) for name, life in lives.items()} == pytest.approx(latencies)
+
+
+def test_the_prefill_of_a_request_ends_at_its_first_token():
+    capture = views_of(SHIPPED_RECORDING)
+    expected = {row["id"]: row["ttft_ms"] - row["queue_ms"] for row in requests(capture)}
+    found = waterfall(capture, list(expected))
+    prefills_ms = {name: each["totals_ms"]["prefill"] for name, each in found.items()}
+    assert prefills_ms == pytest.approx(expected, abs=0.01)

@@ -25,6 +25,8 @@ class Activity(TypedDict):
     start_ms: float
     duration_ms: float
     milestone: str | None
+    after_first_token_ms: float
+    """In the interval that has that milestone."""
 
 
 def request_activity(views: Views, request_id: str) -> Table:
@@ -50,12 +52,16 @@ def _rows(request: _Fields, steps: list[_Fields]) -> list[Activity]:
     if not (times := [*marks.values(), *filter(None, own)]):
         return []
     first_ns, last_ns = marks.get("arrival", min(times)), marks.get("end", max(times))
+    token_ns = marks.get("first_token", first_ns)
     rows = [
         row
         | {
             "start_ms": (row["from_ns"] - first_ns) / 1e6,
             "duration_ms": (row["to_ns"] - row["from_ns"]) / 1e6,
             "milestone": _reached(marks, row["from_ns"], row["to_ns"]),
+            "after_first_token_ms": (row["from_ns"] < token_ns)
+            * max(row["to_ns"] - token_ns, 0)
+            / 1e6,
         }
         for row in _intervals(steps, marks, first_ns, last_ns)
     ]

@@ -17,11 +17,24 @@ def waterfall(views: Views, request_ids: Sequence[str]) -> dict[str, dict[str, A
     The bars count from the request's arrival. Of intervals too short to draw, the longest
     activity stands for its neighbours.
     """
+    found = activities(views, request_ids).items()
     return {
         request_id: {"totals_ms": _totals_ms(rows), "bars": list(_bars(rows))}
-        for request_id, rows in activities(views, request_ids).items()
-        if rows
+        for request_id, whole in found
+        if (rows := list(_cut_at_first_token(whole)))
     }
+
+
+def _cut_at_first_token(rows: Sequence[Activity]) -> Iterator[Activity]:
+    """A step goes on after it has given its tokens, and that time is no part of TTFT."""
+    for row in rows:
+        if row["activity"] != "prefill" or not (rest_ms := row["after_first_token_ms"]):
+            yield row
+            continue
+        prefill_ms = row["duration_ms"] - rest_ms
+        yield row | {"duration_ms": prefill_ms}
+        start_ms = row["start_ms"] + prefill_ms
+        yield row | {"activity": "rest of the step", "start_ms": start_ms, "duration_ms": rest_ms}
 
 
 def _totals_ms(rows: Sequence[Activity]) -> dict[str, float]:
