@@ -49,7 +49,8 @@ def page(title: str, profile: Profile, report: Report) -> str:
         tables["layers"] = [row for row in cells if row["phase"] == phase]
     if any(row["kernels"] and row["communication_us"] for row in report["ranks"]):
         tables["collectives"] = list(islice(profile.collectives(), _ROWS))
-    tables["ranks"] = [_with_copies(row) for row in report["ranks"] if row["kernels"]]
+    ranks = (row for row in report["ranks"] if row["kernels"])
+    tables["ranks"] = [row | {"exposed_copy_us": row["exposed_copy_us"] or None} for row in ranks]
     if report["operators"]:
         tables |= {by: list(profile.ops(by, kind="all", top=_ROWS)) for by in ("type", "shape")}
     style = (Path(__file__).with_name("static") / "report.css").read_text("utf-8")
@@ -71,14 +72,6 @@ def _with_gaps_summed(stages: Sequence[Report]) -> Iterator[Report]:
             yield {**row, "name": "whole step"}
         elif row["kind"] == "stage":
             yield row
-
-
-def _with_copies(rank: Report) -> Report:
-    """Those that nothing else hides. Times may be unknown."""
-    if rank["busy_us"] is None:
-        return {**rank, "copies_us": None}
-    rest_us = rank["busy_us"] - rank["compute_us"] - rank["exposed_communication_us"]
-    return {**rank, "copies_us": round(rest_us, 3) or None}
 
 
 @cache

@@ -9,24 +9,19 @@ const RANK_TIMES = [
   "compute_us",
   "communication_us",
   "exposed_communication_us",
-  "copies_us",
+  "exposed_copy_us",
   "idle_us",
 ];
 
 /** Rows of `ranks`, or one step's rows on each rank. */
-export function rankBars(ranks, link) {
-  const rows = ranks.map((each) => ({
-    ...each,
-    copies_us:
-      Math.round(1e3 * (each.busy_us - each.compute_us - each.exposed_communication_us)) / 1e3,
-  }));
+export function rankBars(rows, link) {
   const lengthUs = (each) => each.span_us ?? each.duration_us;
   const longestUs = Math.max(...rows.map(lengthUs));
   const parts = (each) =>
     [
       ["compute", each.compute_us],
       ["exposed communication", each.exposed_communication_us],
-      ["copies", each.copies_us],
+      ["copies", each.exposed_copy_us],
       ["idle", each.idle_us],
     ]
       .filter(([, us]) => us > 1e-3)
@@ -43,7 +38,7 @@ export function rankBars(ranks, link) {
       titles: {
         parts: "",
         exposed_communication_us: "Of that, exposed",
-        copies_us: "Copies, exposed",
+        exposed_copy_us: "Copies, exposed",
       },
     }),
     rows.some((each) => each.idle_us == null) &&

@@ -89,6 +89,12 @@ function rankCard(title, rows, link) {
   );
 }
 
+/** Unlike a rank, a step has no column for them. */
+function withCopies(step) {
+  const restUs = step.busy_us - step.compute_us - step.exposed_communication_us;
+  return { ...step, exposed_copy_us: Math.round(1e3 * restUs) / 1e3 };
+}
+
 async function oneStep(capture) {
   const { fields, ranks, requests, previous, next } = await get("step", picked("rank", "step"));
   const { rank, step, start_us, duration_us } = fields;
@@ -117,7 +123,7 @@ async function oneStep(capture) {
       hint(`With the gaps in its recording, the step spans ${microseconds(duration_us)}.`),
     fields.limit_note && warning("It took less than its limit: see the Overview's notices."),
     await kernelCard(fields),
-    ranks.length > 1 && rankCard("This step on each rank", ranks, stepLink),
+    ranks.length > 1 && rankCard("This step on each rank", ranks.map(withCopies), stepLink),
     requests.length > 0 && card("Its requests", served),
   ];
 }
