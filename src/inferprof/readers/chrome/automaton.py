@@ -1,55 +1,88 @@
-"""Runs the grammar's table over text, as machine code that needs no lock of Python's.
+"""Finds the fields of trace events by the grammar's table, and copies them into columns."""
 
-LLVM compiles the loop in a moment. Numba would take longer to load than a large trace to scan.
-"""
-
-import ctypes
 import threading
+from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from inferprof.readers.chrome import grammar
+from inferprof.readers.chrome.machine_code import LANES, Loops
 
-LANES = 4
-"""Each byte waits for the state that the last one gave, so several texts are read side by side."""
 _SHORTEST_EVENT_BYTES = len('{"":0},')
 
-_BYTE, _WORD, _SIZE, _ADDRESS = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.PointerType()
-_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * (1 + 2 * LANES))
+
+@dataclass(frozen=True)
+class Marked:
+    """Some events of a text. It holds until this thread marks another text."""
+
+    loops: Loops
+    text: NDArray[np.uint8]
+    rows: NDArray[np.int32]
+    """By row and slot: a position in the row's lane, or 0 for a field that is absent."""
+    numbers: NDArray[np.int32]
+    """Each event's row."""
+    lane_starts: NDArray[np.int32]
+
+    def where(self, wanted: NDArray[np.bool_]) -> "Marked":
+        return replace(self, numbers=self.numbers[wanted], lane_starts=self.lane_starts[wanted])
+
+    def forget(self, field: str) -> None:
+        first = grammar.FIRST_SLOT[field]
+        self.rows[self.numbers, first : first + 2] = 0
+
+    def texts(self, *fields: str) -> list[Any]:
+        """For each field, its JSON text in each event, or null."""
+        count = len(self.numbers)
+        slots = np.array([grammar.FIRST_SLOT[field] for field in fields], np.int32)
+        outputs = [pa.allocate_buffer(len(self.text)) for _ in fields]
+        addresses = np.array([output.address for output in outputs], np.uintp)
+        offsets = np.zeros((len(fields), count + 1), np.int32)
+        arrays = (self.text, self.rows, self.numbers, self.lane_starts, slots, addresses, offsets)
+        self.loops.copy(count, len(fields), *(each.ctypes.data for each in arrays))
+        present = np.packbits(offsets[:, 1:] > offsets[:, :-1], axis=1, bitorder="little")
+        return [
+            pa.StringArray.from_buffers(
+                count, pa.py_buffer(ends), output[: ends[-1]], pa.py_buffer(valid)
+            )
+            for ends, output, valid in zip(offsets, outputs, present, strict=True)
+        ]
 
 
 class Automaton:
     """Threads may share it."""
 
     def __init__(self) -> None:
-        binding.initialize_native_target()
-        binding.initialize_native_asmprinter()
-        machine = binding.Target.from_default_triple().create_target_machine()
-        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(_loop()), machine)
-        self._engine.finalize_object()
-        self._run = _SIGNATURE(self._engine.get_function_address("run"))
-        self._table = grammar.transitions()
+        self._loops, self._table = Loops(), grammar.transitions()
         self._of_thread = threading.local()
 
-    def rows(self, text: bytes, starts: Sequence[int], length: int) -> list[NDArray[np.int32]]:
-        """For each lane, a row for each event that it read whole, with positions from its start.
-
-        The rows are this thread's own memory, and its next call overwrites them.
-        """
+    def mark(self, text: bytes, starts: Sequence[int], closings: Sequence[int]) -> Marked | None:
+        """None unless each lane holds whole events, from its start to its closing brace."""
+        length = max(closing + 1 - start for start, closing in zip(starts, closings, strict=True))
         assert len(starts) == LANES and all(0 <= at <= len(text) - length for at in starts)
         lanes = self._empty_rows(length // _SHORTEST_EVENT_BYTES + 2)
-        address = np.frombuffer(text, np.uint8).ctypes.data
-        self._run(
+        content = np.frombuffer(text, np.uint8)
+        self._loops.mark(
             length,
             self._table.ctypes.data,
-            *(address + start for start in starts),
+            *(content.ctypes.data + start for start in starts),
             *(lane.ctypes.data for lane in lanes),
         )
-        self._of_thread.used = counts = [_count_closed(lane) for lane in lanes]
-        return [lane[:count] for lane, count in zip(lanes, counts, strict=True)]
+        closed = lanes[:, :, grammar.CLOSING_SLOT]
+        self._of_thread.used = used = [bisect_left(each, True, key=_is_zero) for each in closed]
+        numbers = []
+        for lane, (start, closing) in enumerate(zip(starts, closings, strict=True)):
+            last = bisect_left(closed[lane], closing - start, hi=used[lane])
+            if closed[lane, last] != closing - start or last == used[lane]:
+                return None
+            numbers.append(lane * lanes.shape[1] + np.arange(last + 1, dtype=np.int32))
+        lane_starts = np.repeat(np.array(starts, np.int32), [len(each) for each in numbers])
+        rows = lanes.reshape(-1, grammar.SLOTS)
+        return Marked(self._loops, content, rows, np.concatenate(numbers), lane_starts)
 
     def _empty_rows(self, count: int) -> NDArray[np.int32]:
         """Fresh memory is slow to touch, and of so many rows only the first few ever are."""
@@ -63,41 +96,5 @@ class Automaton:
         return lanes
 
 
-def _count_closed(lane: NDArray[np.int32]) -> int:
-    closing, looked = lane[:, grammar.CLOSING_SLOT], 1024
-    while looked < len(closing) and closing[looked - 1]:
-        looked *= 2
-    return int(np.count_nonzero(closing[:looked]))
-
-
-def _loop() -> str:
-    """For each position and lane: entry = table[state, byte]; row[slot] = position; move on."""
-    module = ir.Module()
-    arguments = [_SIZE, *[_ADDRESS] * (1 + 2 * LANES)]
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), arguments), "run")
-    length, table, *addresses = function.args
-    before, body, after = (function.append_basic_block() for _ in range(3))
-    code = ir.IRBuilder(before)
-    code.cbranch(code.icmp_signed(">", length, _SIZE(0)), body, after)
-    code.position_at_end(body)
-
-    def carried(first: ir.Value) -> ir.PhiInstr:
-        value = code.phi(first.type)
-        value.add_incoming(first, before)
-        return value
-
-    position = carried(_SIZE(0))
-    states = [carried(_SIZE(grammar.START << grammar.STATE_SHIFT)) for _ in range(LANES)]
-    rows = [carried(address) for address in addresses[LANES:]]
-    for text, state, row in zip(addresses[:LANES], states, rows, strict=True):
-        byte = code.load(code.gep(text, [position], source_etype=_BYTE), typ=_BYTE)
-        place = code.gep(table, [code.or_(state, code.zext(byte, _SIZE))], source_etype=_WORD)
-        entry = code.zext(code.load(place, typ=_WORD), _SIZE)
-        slot, onward = (code.and_(entry, _SIZE(n)) for n in (grammar.SLOTS - 1, grammar.SLOTS))
-        code.store(code.trunc(position, _WORD), code.gep(row, [slot], source_etype=_WORD))
-        row.add_incoming(code.gep(row, [onward], source_etype=_WORD), body)
-        state.add_incoming(code.and_(entry, _SIZE(-1 << grammar.STATE_SHIFT)), body)
-    position.add_incoming(following := code.add(position, _SIZE(1)), body)
-    code.cbranch(code.icmp_signed("<", following, length), body, after)
-    ir.IRBuilder(after).ret_void()
-    return str(module)
+def _is_zero(position: int) -> bool:
+    return bool(position == 0)

@@ -17,7 +17,6 @@ SLOTS = 32
 CLOSING_SLOT = 1
 FIRST_SLOT = {field: 2 + 2 * place for place, field in enumerate(FIELDS)}
 """That of the last byte is the next one. A value of one byte has none."""
-USED_SLOTS = 2 + 2 * len(FIELDS)
 STATE_SHIFT = 8
 START = 1
 
