@@ -22,6 +22,8 @@ class Marked:
 
     loops: Loops
     text: NDArray[np.uint8]
+    room: NDArray[np.uint8]
+    """For each field, as many bytes as the lanes have."""
     rows: NDArray[np.int32]
     """By row and slot: a position in the row's lane, or 0 for a field that is absent."""
     numbers: NDArray[np.int32]
@@ -39,15 +41,15 @@ class Marked:
         """For each field, its JSON text in each event, or null."""
         count = len(self.numbers)
         slots = np.array([grammar.FIRST_SLOT[field] for field in fields], np.int32)
-        outputs = [pa.allocate_buffer(len(self.text)) for _ in fields]
-        addresses = np.array([output.address for output in outputs], np.uintp)
+        outputs = self.room[: len(fields)]
+        addresses = np.array([output.ctypes.data for output in outputs], np.uintp)
         offsets = np.zeros((len(fields), count + 1), np.int32)
         arrays = (self.text, self.rows, self.numbers, self.lane_starts, slots, addresses, offsets)
         self.loops.copy(count, len(fields), *(each.ctypes.data for each in arrays))
         present = np.packbits(offsets[:, 1:] > offsets[:, :-1], axis=1, bitorder="little")
         return [
             pa.StringArray.from_buffers(
-                count, pa.py_buffer(ends), output[: ends[-1]], pa.py_buffer(valid)
+                count, *map(pa.py_buffer, (ends, output[: ends[-1]].copy(), valid))
             )
             for ends, output, valid in zip(offsets, outputs, present, strict=True)
         ]
@@ -64,7 +66,7 @@ class Automaton:
         """None unless each lane holds whole events, from its start to its closing brace."""
         length = max(closing + 1 - start for start, closing in zip(starts, closings, strict=True))
         assert len(starts) == LANES and all(0 <= at <= len(text) - length for at in starts)
-        lanes = self._empty_rows(length // _SHORTEST_EVENT_BYTES + 2)
+        lanes, room = self._memory(length)
         content = np.frombuffer(text, np.uint8)
         self._loops.mark(
             length,
@@ -82,18 +84,19 @@ class Automaton:
             numbers.append(lane * lanes.shape[1] + np.arange(last + 1, dtype=np.int32))
         lane_starts = np.repeat(np.array(starts, np.int32), [len(each) for each in numbers])
         rows = lanes.reshape(-1, grammar.SLOTS)
-        return Marked(self._loops, content, rows, np.concatenate(numbers), lane_starts)
+        return Marked(self._loops, content, room, rows, np.concatenate(numbers), lane_starts)
 
-    def _empty_rows(self, count: int) -> NDArray[np.int32]:
-        """Fresh memory is slow to touch, and of so many rows only the first few ever are."""
+    def _memory(self, lane_bytes: int) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
+        """Empty rows, and room. Fresh memory is slow to touch, and little of this ever is."""
         kept = self._of_thread
-        if getattr(kept, "capacity", 0) < count:
-            kept.capacity, kept.used = 2 * count, [0] * LANES
-            kept.lanes = np.zeros((LANES, kept.capacity, grammar.SLOTS), np.int32)
-        lanes: NDArray[np.int32] = kept.lanes
-        for lane, used in zip(lanes, kept.used, strict=True):
+        if getattr(kept, "capacity", 0) < lane_bytes:
+            kept.capacity, kept.used = 2 * lane_bytes, [0] * LANES
+            rows = kept.capacity // _SHORTEST_EVENT_BYTES + 2
+            kept.lanes = np.zeros((LANES, rows, grammar.SLOTS), np.int32)
+            kept.room = np.empty((len(grammar.FIELDS), LANES * kept.capacity), np.uint8)
+        for lane, used in zip(kept.lanes, kept.used, strict=True):
             lane[: used + 1] = 0
-        return lanes
+        return kept.lanes, kept.room
 
 
 def _is_zero(position: int) -> bool:
