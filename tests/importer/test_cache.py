@@ -123,10 +123,11 @@ def test_any_change_to_the_package_makes_the_cache_stale(tmp_path, monkeypatch, 
     copy = shutil.copytree(
         cache.PACKAGE, tmp_path / "p", ignore=shutil.ignore_patterns("__pycache__")
     )
+    installed = cache.code_version()
     monkeypatch.setattr(cache, "PACKAGE", copy)
     before = cache.code_version.__wrapped__()
     (copy / changed).write_text("changed")
-    assert before == cache.code_version() != cache.code_version.__wrapped__()
+    assert before == installed != cache.code_version.__wrapped__()
 
 
 def flip_a_bit(path):
@@ -160,9 +161,19 @@ def test_a_damaged_cache_is_built_again(tmp_path, monkeypatch, pattern, damage):
     assert all(path.read_bytes() != damaged[path] for path in kept)
 
 
-def test_damage_is_not_mended_from_an_input_that_changed_meanwhile(tmp_path, cache_folder):
-    profile = inferprof.open(save(tmp_path, 0, 5))
-    next(cache_folder.rglob("kernels*.parquet")).write_bytes(b"")
-    save(tmp_path, 0, 7)
-    with pytest.raises(inferprof.InputError, match="has changed"):
-        list(profile.ops())
+def test_a_large_table_is_checked_when_it_is_read(cli, tmp_path, cache_folder, monkeypatch):
+    def flip_a_bit():
+        path = next(cache_folder.rglob("kernels*.parquet"))
+        content = bytearray(path.read_bytes())
+        content[10] ^= 1
+        path.write_bytes(content)
+
+    monkeypatch.setattr("inferprof.capture.cache.LARGE_BYTES", 0)
+    trace = save(tmp_path, 0, 5)
+    inferprof.open(trace)
+    flip_a_bit()
+    assert cli("report", trace, "--format", "json").json["time"]["busy_us"] == 5
+    flip_a_bit()
+    with pytest.raises(inferprof.InputError, match="Open the capture again"):
+        list(inferprof.open(trace).calls())
+    assert [row["duration_us"] for row in inferprof.open(trace).calls()] == [5]

@@ -19,7 +19,7 @@ import duckdb
 from isal import isal_zlib
 
 import inferprof
-from inferprof.errors import InputError
+from inferprof.errors import DamagedCacheError, InputError
 from inferprof.system.paths import cache_folder
 from inferprof.system.resources import usable_cores
 
@@ -28,7 +28,8 @@ MANIFEST = "manifest.json"
 PACKAGE = Path(__file__).parents[1]
 # Few enough to stay in the CPU's cache between the reading and the checksum.
 _CHECKED_BYTES = 2**18
-_BYTES_WORTH_THREADS = 2**24
+LARGE_BYTES = 2**24
+"""Less than this is checked in a few milliseconds."""
 
 
 class UnwritableError(InputError):
@@ -75,22 +76,39 @@ def find(key: str) -> Entry | None:
     return _find(folder_of(key))
 
 
-def find_unchecked(key: str) -> Entry | None:
-    """As `find`, but a table's files are not read until `is_intact` is asked about it."""
-    return _listed(folder_of(key))
+def find_to_query(key: str) -> Entry | None:
+    """As `find`, but large tables are left to `require_intact`, as many commands read none."""
+    if entry := _listed(folder_of(key)):
+        small = (each for each in entry.files.values() if _bytes_of(each) < LARGE_BYTES)
+        return None if _damaged(entry, [*chain(*small)]) else entry
+    return None
 
 
-def is_intact(entry: Entry, tables: Iterable[str]) -> bool:
-    paths = [path for table in tables for path in entry.files.get(table, ())]
-    try:
-        return _checksums(paths) == [entry.checksums[path] for path in paths]
-    except OSError:
-        return False
+def require_intact(entry: Entry, table: str) -> None:
+    """Other queries may be reading the entry, so it is not built again here."""
+    for path in _damaged(entry, entry.files.get(table, [])):
+        path.unlink(missing_ok=True)
+        raise DamagedCacheError(
+            f"The cached table of {table} is damaged or gone. Open the capture again, "
+            "or repeat the command, and it is imported anew."
+        )
 
 
 def _find(folder: Path) -> Entry | None:
     entry = _listed(folder)
-    return entry if entry and is_intact(entry, entry.files) else None
+    return None if not entry or _damaged(entry, [*entry.checksums]) else entry
+
+
+def _damaged(entry: Entry, paths: Sequence[Path]) -> Sequence[Path]:
+    try:
+        found = zip(paths, _checksums(paths), strict=True)
+    except OSError:
+        return paths
+    return [path for path, checksum in found if checksum != entry.checksums[path]]
+
+
+def _bytes_of(paths: Sequence[Path]) -> int:
+    return sum(path.stat().st_size for path in paths)
 
 
 def _listed(folder: Path) -> Entry | None:
@@ -114,7 +132,7 @@ def _listed(folder: Path) -> Entry | None:
 def _checksums(paths: Sequence[Path]) -> list[int]:
     found = [path.stat() for path in paths]
     states = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in found]
-    if sum(each.st_size for each in found) < _BYTES_WORTH_THREADS:
+    if sum(each.st_size for each in found) < LARGE_BYTES:
         return list(map(_checksum_when, paths, states))
     with ThreadPoolExecutor(usable_cores()) as pool:
         return list(pool.map(_checksum_when, paths, states))

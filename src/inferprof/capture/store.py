@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from threading import Lock
 
 from inferprof.capture import cache, database
 from inferprof.system.paths import cache_folder
@@ -18,10 +17,8 @@ _connection_numbers = count()
 
 
 class Capture:
-    def __init__(
-        self, entry: cache.Entry, paths: Sequence[Path], import_again: Callable[[], cache.Entry]
-    ) -> None:
-        self._entry, self._import_again, self._checking = entry, import_again, Lock()
+    def __init__(self, entry: cache.Entry, paths: Sequence[Path]) -> None:
+        self._entry = entry
         self.paths = paths
         """As the user named them."""
         self.inputs = [Path(path) for path in entry.facts["inputs"]]
@@ -33,7 +30,7 @@ class Capture:
         self._derived = f"derived-{cache.key_of(self._files)}"
 
     def connect(self) -> database.Connection:
-        """An empty database that can open no file outside the capture's folders in the cache."""
+        """An empty database that can open no file but those of `scan` and of `derive`."""
         spill = cache_folder().resolve() / f"spill-{os.getpid()}-{next(_connection_numbers)}"
         small = sum(path.stat().st_size for path in self._files) < database.SMALL_BYTES
         threads = 1 if small else usable_cores()
@@ -41,18 +38,16 @@ class Capture:
         # The files' data is in the system's cache already.
         db.execute("SET enable_external_file_cache = false")
         db.execute(f"CREATE MACRO origin_ns() AS {self.origin_ns}::BIGINT")
-        folders = {self._entries / self._derived, *(path.parent for path in self._files)}
         db.execute(
-            f"SET allowed_directories = {_spellings(folders)};"
+            f"SET allowed_paths = {_spellings(self._files)};"
+            f"SET allowed_directories = {_spellings([self._entries / self._derived])};"
             "SET enable_external_access = false; SET lock_configuration = true"
         )
         return db
 
     def scan(self, table: str) -> str:
-        """A query over a table's files. Many commands never need the large ones checked."""
-        with self._checking:
-            if not cache.is_intact(self._entry, [table]):
-                self._entry = self._import_again()
+        """A query over a table's files."""
+        cache.require_intact(self._entry, table)
         offsets = self._entry.facts["id_offsets"].get(table, ())
         return database.scan(table, self._entry.files.get(table, []), offsets)
 

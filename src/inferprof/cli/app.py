@@ -10,8 +10,8 @@ from typer.core import TyperCommand, TyperGroup
 
 from inferprof import __version__
 from inferprof.cli import opening
-from inferprof.cli.emit import note
-from inferprof.errors import InputError
+from inferprof.cli.emit import has_printed, note
+from inferprof.errors import DamagedCacheError, InputError
 from inferprof.system.paths import inputs
 from inferprof.system.resources import DEFAULT_MEMORY_LIMIT, Resources
 from inferprof.text.slo import gather_objectives
@@ -28,6 +28,7 @@ COMMANDS = {
     "Run a model": ("demo", "generate", "serve", "tokens"),
 }
 _PIPE_CLOSED = 141  # what a shell reports for any program that SIGPIPE ends
+_MOST_RESTARTS = 2  # for a capture and for its baseline
 _MODULES = {"ops": "operators", "calls": "operators"}
 _GLOBAL_WITH_VALUE = ("--memory-limit", "--scheduler")
 
@@ -112,8 +113,7 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     global_options, rest = _split_off_global_options(arguments)
     try:
-        app = build_app(rest[0] if rest else None)
-        sys.exit(app(global_options + rest, prog_name="inferprof", standalone_mode=False))
+        sys.exit(_run(build_app(rest[0] if rest else None), global_options + rest))
     except SystemExit as stop:
         # Typer would exit 1, as a failed gate does, when `head` has read enough.
         sys.exit(_PIPE_CLOSED if isinstance(stop.__context__, BrokenPipeError) else stop.code)
@@ -123,6 +123,17 @@ def main(arguments: list[str] | None = None) -> None:
         if cause := _explain(error):  # without a command, the help has said it all
             note(f"error: {cause}")
         sys.exit(2)
+
+
+def _run(app: typer.Typer, arguments: list[str], restarts: int = _MOST_RESTARTS) -> Any:
+    """Starts over if the cache proves damaged, unless that would print rows twice."""
+    has_printed.set(False)
+    try:
+        return app(arguments, prog_name="inferprof", standalone_mode=False)
+    except DamagedCacheError:
+        if has_printed.get() or not restarts:
+            raise
+    return _run(app, arguments, restarts - 1)
 
 
 def _explain(error: Exception) -> str:

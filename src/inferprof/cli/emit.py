@@ -1,6 +1,7 @@
 """Data to standard output or a file; everything else to standard error."""
 
 import sys
+from contextvars import ContextVar
 from itertools import islice
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from inferprof.table import Table
 
 # A terminal table is aligned in memory, and nobody reads more of it than this.
 _MAX_TERMINAL_ROWS = 10_000
+
+has_printed: ContextVar[bool] = ContextVar("has_printed")
+"""Whether the running command has begun to print a table."""
 
 
 def note(message: str) -> None:
@@ -32,6 +36,7 @@ def emit(
     """Print or save a table. Without `top`, only the terminal's is cut, to `terminal_rows`."""
     if top is not None and top >= 0:
         table = _head(table, top)
+    has_printed.set(output is None)
     if output is not None:
         if warning := files.save(table, output):
             warn(warning)

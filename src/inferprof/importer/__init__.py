@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -38,15 +37,10 @@ def open_capture(
     found = discover(paths)
     jobs = [Job.of(source) for source in found.sources]
     key = cache.key_of(["capture", *(job.key for job in jobs), *found.problems])
-    read = partial(_import, key, jobs, found.problems, resources or Resources(), progress)
-
-    def read_again() -> cache.Entry:
-        for job in jobs:
-            if Job.of(job.source).key != job.key:
-                raise InputError(f"{job.source.path} has changed. Open the capture again.")
-        return read()
-
-    return Capture(cache.find_unchecked(key) or read(), paths, read_again)
+    entry = cache.find_to_query(key) or _import(
+        key, jobs, found.problems, resources or Resources(), progress
+    )
+    return Capture(entry, paths)
 
 
 def _import(

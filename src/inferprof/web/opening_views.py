@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import partial
 
 from inferprof.errors import InputError
-from inferprof.web.routes import compare, model, operators, predict, steps
+from inferprof.web.routes import compare, model, operators, predict, requests, steps
 from inferprof.web.routes.paging import Paging
 from inferprof.web.workspace import Workspace
 
@@ -34,6 +34,9 @@ def _open_all(workspace: Workspace) -> str:
             partial(operators.call_table, explorer, beside, operators.selectors_of(), Paging())
             for beside in (baseline, None)
         ),
+        partial(requests.request_table, workspace, explorer, Paging()),
+        partial(requests.load, explorer),
+        partial(steps.step_table, explorer, Paging()),
         partial(steps.points, explorer),
         partial(steps.stages, explorer),
         partial(compare.changes, workspace, explorer),

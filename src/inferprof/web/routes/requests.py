@@ -1,8 +1,10 @@
 """Requests: the waterfall, their load and latencies, and one of them in detail."""
 
+from typing import Any
+
 from fastapi import APIRouter, Response
 
-from inferprof.web.routes.answers import as_download, as_json, as_page, page_of
+from inferprof.web.routes.answers import as_download, as_json, as_kept_json, as_page, page_of
 from inferprof.web.routes.paging import sorted_table
 from inferprof.web.routes.parameters import Export, TheExplorer, ThePaging, TheWorkspace
 
@@ -20,13 +22,17 @@ def request_table(
     table = explorer.requests(slo=workspace.slo, sort=sort)
     if export:
         return as_download(table, "requests", export)
-    page = page_of(table, paging)
-    return as_json(page | {"lives": explorer.waterfall([row["id"] for row in page["rows"]])})
+
+    def with_bars() -> dict[str, Any]:
+        page = page_of(table, paging)
+        return page | {"lives": explorer.waterfall([row["id"] for row in page["rows"]])}
+
+    return as_kept_json(explorer, ("requests", workspace.slo, sort, paging), with_bars)
 
 
 @router.get("/load")
 def load(explorer: TheExplorer) -> Response:
-    return as_json(explorer.load())
+    return as_kept_json(explorer, ["load"], explorer.load)
 
 
 @router.get("/request")

@@ -2,7 +2,8 @@
 
 from fastapi import APIRouter, Response
 
-from inferprof.web.routes.answers import as_json, as_kept_json, as_page
+from inferprof.table import Table
+from inferprof.web.routes.answers import as_download, as_json, as_kept_json, page_of
 from inferprof.web.routes.paging import sorted_table
 from inferprof.web.routes.parameters import Export, Number, TheExplorer, ThePaging
 
@@ -18,9 +19,13 @@ def step_table(
     sort: str | None = None,
     export: Export = None,
 ) -> Response:
-    return as_page(
-        sorted_table(explorer.steps(rank=rank, phase=phase), sort), "steps", paging, export
-    )
+    def table() -> Table:
+        return sorted_table(explorer.steps(rank=rank, phase=phase), sort)
+
+    if export:
+        return as_download(table(), "steps", export)
+    question = ("steps", rank, phase, sort, paging)
+    return as_kept_json(explorer, question, lambda: page_of(table(), paging))
 
 
 @router.get("/step-points")

@@ -14,7 +14,7 @@ const NAMES_BY_HUE = {
     "down_proj",
     "iter_batch",
   ],
-  red: ["host", "stalled", "sampling", "decode beside a prefill", "held up by a prefill"],
+  red: ["host", "stalled", "sampling", "decode beside a prefill"],
   cyan: ["norm", "load", "asw"],
   pink: ["activation", "special", "write"],
   lime: ["elementwise"],

@@ -140,7 +140,7 @@ export function intervals({ cuts, held_up, start_ns }) {
     ["queued", scheduledNs == null ? null : start_ns],
     ["prefill", scheduledNs ?? (firstTokenNs == null ? null : start_ns)],
     ["decode", firstTokenNs],
-    ...(held_up ?? []).map((ends) => ["held up by a prefill", ...ends]),
+    ...(held_up ?? []).map((ends) => ["decode beside a prefill", ...ends]),
   ].filter(([, fromNs]) => fromNs != null);
 }
 
