@@ -179,7 +179,10 @@ def _named(tasks: Any) -> Any:
 def _without_nulls(tasks: Any, counters: Container[str]) -> Any:
     """Parquet is a third quicker with columns that can have none. NaN stands in until `store`."""
     fields = [field.with_nullable(field.name not in counters) for field in tasks.schema]
-    cells = [tasks[f.name] if f.nullable else tasks[f.name].fill_null(math.nan) for f in fields]
+    cells = [
+        column.fill_null(math.nan) if column.null_count and not field.nullable else column
+        for field, column in zip(fields, tasks.columns, strict=True)
+    ]
     return pa.table(cells, schema=pa.schema(fields))
 
 

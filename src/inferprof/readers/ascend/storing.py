@@ -44,7 +44,8 @@ class _RowGroup:
     def read(self) -> Any:
         texts = [field.name for field in _FIELDS if field.type == TEXT]
         texts = [name for name in self.metadata.schema.names if name in texts]
-        with pq.ParquetFile(self.path, metadata=self.metadata, read_dictionary=texts) as file:
+        options = {"metadata": self.metadata, "read_dictionary": texts, "memory_map": True}
+        with pq.ParquetFile(self.path, **options) as file:
             return file.read_row_group(self.number, use_threads=False)
 
 
