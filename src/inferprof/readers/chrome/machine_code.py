@@ -45,9 +45,14 @@ def _mark(module: ir.Module) -> ir.Function:
     length, table, *addresses = code.function.args
     start = _SIZE(grammar.START << grammar.STATE_SHIFT)
     with _counting(code, length, *[start] * LANES, *addresses[LANES:]) as (position, *carried):
-        lanes = zip(addresses[:LANES], carried[:LANES], carried[LANES:], strict=True)
-        for text, state, row in lanes:
-            entry = _read(code, table, code.or_(state, _read(code, text, position, _BYTE)))
+        texts, states, rows = addresses[:LANES], carried[:LANES], carried[LANES:]
+        # All loads come first. A cloud's CPU may hold a load until it knows where each earlier
+        # store goes, and the lanes would then take turns.
+        entries = [
+            _read(code, table, code.or_(state, _read(code, text, position, _BYTE)))
+            for text, state in zip(texts, states, strict=True)
+        ]
+        for entry, state, row in zip(entries, states, rows, strict=True):
             slot, onward = (code.and_(entry, _SIZE(n)) for n in (grammar.SLOTS - 1, grammar.SLOTS))
             code.store(code.trunc(position, _WORD), _at(code, row, slot))
             row.add_incoming(_at(code, row, onward), code.block)
