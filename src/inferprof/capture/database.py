@@ -1,4 +1,4 @@
-"""DuckDB, set up to work offline in bounded memory, and the quoting that keeps text out of SQL."""
+"""DuckDB, set up to work in bounded memory, and the quoting that keeps text out of SQL."""
 
 import glob
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ from pathlib import Path
 import duckdb
 
 from inferprof.capture.schema import ID_COLUMNS, TABLES
+from inferprof.system.databases import new_database
 
 Connection = duckdb.DuckDBPyConnection
 SMALL_BYTES = 2**20
@@ -17,12 +18,6 @@ SMALL_BYTES = 2**20
 ROW_NUMBERS_PER_FILE = 2**32
 ROW_NUMBER = f"file_index::BIGINT * {ROW_NUMBERS_PER_FILE} + file_row_number"
 """SQL for a number that rises through the rows of a list of Parquet files."""
-_Settings = dict[str, str | bool | int | float | list[str]]
-_OFFLINE: _Settings = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "python_enable_replacements": False,
-}
 # The others take longer to look at a plan than the plan takes to run.
 _OPTIMIZERS_FOR_SMALL_DATA = {"filter_pushdown", "unused_columns"}
 _scratch_numbers = count()
@@ -30,16 +25,12 @@ _scratch_numbers = count()
 
 def connect(spill_folder: Path, memory_mb: int, threads: int) -> Connection:
     """A database in memory that spills to `spill_folder` beyond `memory_mb`."""
-    config: _Settings = {
-        **_OFFLINE,
-        "temp_directory": str(spill_folder),
-        "memory_limit": f"{memory_mb}MB",
-        "threads": threads,
-    }
-    connection = duckdb.connect(config=config)
     # No Parquet file is ever written twice, so what its footer says stays true.
-    connection.execute("SET enable_progress_bar = false; SET GLOBAL parquet_metadata_cache = true")
-    return connection
+    return new_database().execute(
+        f"""SET temp_directory = {literal(str(spill_folder))}; SET memory_limit = '{memory_mb}MB';
+        SET threads = {threads}; SET enable_progress_bar = false;
+        SET GLOBAL parquet_metadata_cache = true"""
+    )
 
 
 @contextmanager
@@ -57,7 +48,7 @@ def small_scratch() -> Iterator[Connection]:
 
 @cache
 def _shared_instance() -> Connection:
-    db = duckdb.connect(config=_OFFLINE | {"threads": 1, "temp_directory": ""})
+    db = new_database().execute("SET temp_directory = ''")
     known = {name for (name,) in db.execute("FROM duckdb_optimizers()").fetchall()}
     needless = literal(",".join(known - _OPTIMIZERS_FOR_SMALL_DATA))
     return db.execute(f"SET disabled_optimizers = {needless}")

@@ -26,14 +26,14 @@ class Capture:
         self.origin_ns: int = entry.facts["origin_ns"]
         """The start of the capture, from which reported times count."""
         self._files = [path for files in entry.files.values() for path in files]
+        self.is_small = sum(path.stat().st_size for path in self._files) < database.SMALL_BYTES
         self._entries = cache.entries_folder()
         self._derived = f"derived-{cache.key_of(self._files)}"
 
     def connect(self) -> database.Connection:
         """An empty database that can open no file but those of `scan` and of `derive`."""
         spill = cache_folder().resolve() / f"spill-{os.getpid()}-{next(_connection_numbers)}"
-        small = sum(path.stat().st_size for path in self._files) < database.SMALL_BYTES
-        threads = 1 if small else usable_cores()
+        threads = 1 if self.is_small else usable_cores()
         db = database.connect(spill, max(_QUERY_MEMORY_MB, _MB_PER_THREAD * threads), threads)
         # The files' data is in the system's cache already.
         db.execute("SET enable_external_file_cache = false")

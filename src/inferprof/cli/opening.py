@@ -34,6 +34,9 @@ def title_of(paths: Sequence[Path]) -> str:
 def open_profile(
     paths: Sequence[Path], target: Target | None = None, *, warnings: bool = True
 ) -> "Profile":
+    from inferprof.system.databases import start_ahead
+
+    start_ahead()
     from inferprof.api.commands import read
 
     profile = read(paths, target or Target(), _progress, resources.get(None))

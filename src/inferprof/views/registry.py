@@ -166,7 +166,9 @@ class Views:
 
     def arrays(self, query: str) -> Mapping[str, "NDArray[Any]"]:
         with self.cursor(query) as cursor:
-            return cast("Mapping[str, NDArray[Any]]", cursor.sql(query).fetchnumpy())
+            # `sql` hands over many rows faster, but binds the query twice.
+            result = cursor.execute(query) if self.capture.is_small else cursor.sql(query)
+            return cast("Mapping[str, NDArray[Any]]", result.fetchnumpy())
 
     @property
     @per_capture

@@ -1,0 +1,34 @@
+"""Starts DuckDB. That takes 30 ms without Python's lock, so a command has it done ahead."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import duckdb
+
+_started_ahead: list[Future[duckdb.DuckDBPyConnection]] = []
+
+
+def start_ahead() -> None:
+    """For the next call of `new_database`."""
+    if not _started_ahead:
+        with_one_task = ThreadPoolExecutor(1)
+        _started_ahead.append(with_one_task.submit(_start))
+        with_one_task.shutdown(wait=False)
+
+
+def new_database() -> duckdb.DuckDBPyConnection:
+    """An empty one in memory, which has one thread and works offline."""
+    try:
+        return _started_ahead.pop().result()
+    except IndexError:
+        return _start()
+
+
+def _start() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "threads": 1,
+        }
+    )
