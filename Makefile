@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := build/oldest
-PYTEST_OPTIONS ?= --numprocesses 2 --dist loadfile
+PYTEST_OPTIONS ?= --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # The release of PyTorch that the engine is tested against.
 TORCH := torch==2.13.0
 # pip compiles no editable package, and Python may be set not to keep what it compiles.

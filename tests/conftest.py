@@ -1,3 +1,4 @@
+import gc
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,13 @@ from inferprof.cli.app import main
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    # The browser's files are the longest, and at the end one would leave the other core idle.
+    items.sort(key=lambda item: item.path.parent.name != "web")
+    # Otherwise each full collection of garbage walks through all of PyTorch.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

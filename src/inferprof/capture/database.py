@@ -18,8 +18,9 @@ SMALL_BYTES = 2**20
 ROW_NUMBERS_PER_FILE = 2**32
 ROW_NUMBER = f"file_index::BIGINT * {ROW_NUMBERS_PER_FILE} + file_row_number"
 """SQL for a number that rises through the rows of a list of Parquet files."""
-# The others take longer to look at a plan than the plan takes to run.
-_OPTIMIZERS_FOR_SMALL_DATA = {"filter_pushdown", "unused_columns"}
+# On small data, the others take longer to look at a plan than the plan takes to run.
+_OPTIMIZERS_FOR_READERS = {"filter_pushdown", "unused_columns"}
+_OPTIMIZERS_FOR_QUERIES = {*_OPTIMIZERS_FOR_READERS, "join_order", "deliminator", "top_n"}
 _scratch_numbers = count()
 
 
@@ -49,9 +50,13 @@ def small_scratch() -> Iterator[Connection]:
 @cache
 def _shared_instance() -> Connection:
     db = new_database().execute("SET temp_directory = ''")
+    return optimize_less(db, _OPTIMIZERS_FOR_READERS)
+
+
+def optimize_less(db: Connection, kept: set[str] = _OPTIMIZERS_FOR_QUERIES) -> Connection:
+    """For under SMALL_BYTES."""
     known = {name for (name,) in db.execute("FROM duckdb_optimizers()").fetchall()}
-    needless = literal(",".join(known - _OPTIMIZERS_FOR_SMALL_DATA))
-    return db.execute(f"SET disabled_optimizers = {needless}")
+    return db.execute(f"SET disabled_optimizers = {literal(','.join(known - kept))}")
 
 
 def literal(text: str) -> str:

@@ -35,6 +35,8 @@ class Capture:
         spill = cache_folder().resolve() / f"spill-{os.getpid()}-{next(_connection_numbers)}"
         threads = 1 if self.is_small else usable_cores()
         db = database.connect(spill, max(_QUERY_MEMORY_MB, _MB_PER_THREAD * threads), threads)
+        if self.is_small:
+            database.optimize_less(db)
         # The files' data is in the system's cache already.
         db.execute("SET enable_external_file_cache = false")
         db.execute(f"CREATE MACRO origin_ns() AS {self.origin_ns}::BIGINT")

@@ -23,6 +23,8 @@ _BATCH = """coalesce(
 
 
 def request_rows(baseline: Views, views: Views) -> list[Comparison]:
+    if not all(side.capture.has_files("requests") for side in (baseline, views)):
+        return []
     rows = []
     lengths = dict(_changed_lengths(baseline, views))
     failures = _failures(baseline, views)

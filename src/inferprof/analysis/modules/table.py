@@ -107,7 +107,7 @@ def _query(by: str, where: str) -> str:
                 CASE WHEN 2 * sum(limit_us) FILTER (bound = 'memory') > sum(limit_us) THEN 'memory'
                     WHEN 2 * sum(limit_us) FILTER (bound = 'compute') > sum(limit_us) THEN 'compute'
                     ELSE arg_max(bound, limit_us) END AS bound,
-                arg_max(slowest_layer, slowest_layer_us) AS slowest_layer,
+                arg_max(slowest_layer, (slowest_layer_us, -slowest_layer)) AS slowest_layer,
                 max(slowest_layer_us) AS slowest_layer_us
             FROM chosen GROUP BY {keys})
         SELECT *, total_us / nullif(steps, 0) AS per_step_us,

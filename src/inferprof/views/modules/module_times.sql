@@ -23,6 +23,6 @@ SELECT
         AS in_layers_ns,                        -- The time in the sound layers, as recorded.
     max(recorded_ns) FILTER (layer NOT NULL AND misnamed = 0)::BIGINT
         AS slowest_layer_ns,                    -- The most in any one of them.
-    arg_max(layer, recorded_ns) FILTER (layer NOT NULL AND misnamed = 0)
+    arg_max(layer, (recorded_ns, -layer)) FILTER (layer NOT NULL AND misnamed = 0)
         AS slowest_layer                        -- Which one that is.
 FROM by_layer GROUP BY rank, device, step, module
