@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := build/oldest
 PYTEST_OPTIONS ?= --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# Most of the tests' time is DuckDB's planner, and a sixth of that is malloc.
+QUICK_MALLOC := GLIBC_TUNABLES=glibc.malloc.tcache_count=4000
 # The release of PyTorch that the engine is tested against.
 TORCH := torch==2.13.0
 # pip compiles no editable package, and Python may be set not to keep what it compiles.
@@ -30,7 +32,7 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest $(PYTEST_OPTIONS)
+	$(QUICK_MALLOC) $(BIN)/pytest $(PYTEST_OPTIONS)
 
 docs: .venv/.installed
 	$(BIN)/python docs/make_tables.py
