@@ -14,6 +14,7 @@ from inferprof.errors import InputError
 from inferprof.importer.parts import Job
 from inferprof.readers.discovery import discover
 from inferprof.readers.files import Advance
+from inferprof.system.databases import start_ahead
 from inferprof.system.resources import Resources
 
 __all__ = ["Advance", "Progress", "open_capture"]
@@ -21,6 +22,7 @@ __all__ = ["Advance", "Progress", "open_capture"]
 Progress = Callable[[int], AbstractContextManager[Advance]]
 """Given the bytes to be read, shows progress for as long as its context lasts."""
 
+_WORTH_STARTING_AHEAD_BYTES = 16 * 2**20
 _NO_ROOM = re.compile("No space left|Disk quota exceeded|File too large|not enough space")
 
 
@@ -53,7 +55,9 @@ def _import(
     cap_bytes = upkeep.cap_bytes()
 
     def build(folder: Path) -> cache.Entry:
-        with progress(sum(job.size_bytes for job in jobs)) as advance:
+        if (size_bytes := sum(job.size_bytes for job in jobs)) >= _WORTH_STARTING_AHEAD_BYTES:
+            start_ahead(3)  # to read, to assemble and to query, while the reader's libraries load
+        with progress(size_bytes) as advance:
             parts, failures = read_all(jobs, resources, advance)
             return assemble(parts, [*failures, *problems], folder, resources.alone().database_mb)
 

@@ -7,18 +7,17 @@ import duckdb
 _started_ahead: list[Future[duckdb.DuckDBPyConnection]] = []
 
 
-def start_ahead() -> None:
-    """For the next call of `new_database`."""
-    if not _started_ahead:
-        with_one_task = ThreadPoolExecutor(1)
-        _started_ahead.append(with_one_task.submit(_start))
-        with_one_task.shutdown(wait=False)
+def start_ahead(count: int = 1) -> None:
+    """For that many calls of `new_database`."""
+    starter = ThreadPoolExecutor(1)
+    _started_ahead.extend([starter.submit(_start) for _ in range(count - len(_started_ahead))])
+    starter.shutdown(wait=False)
 
 
 def new_database() -> duckdb.DuckDBPyConnection:
     """An empty one in memory, which has one thread and works offline."""
     try:
-        return _started_ahead.pop().result()
+        return _started_ahead.pop(0).result()
     except IndexError:
         return _start()
 

@@ -130,8 +130,8 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     for cell in cells:
         for mark, other in (".,", ",."):
             whole, found, fraction = cell.strip().rpartition(mark)
-            grouped = (
-                re.fullmatch(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})*", whole) and len(fraction) == 3
+            grouped = len(fraction) == 3 and re.fullmatch(
+                rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})*", whole
             )
             if found and other not in fraction and not grouped:
                 return mark

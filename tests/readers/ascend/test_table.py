@@ -175,6 +175,7 @@ def test_starts_that_a_spreadsheet_rounded_leave_only_the_totals(tmp_path, round
 
 
 def test_a_table_of_many_blocks_keeps_each_cell_with_its_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "_BLOCK_BYTES", 2**20)
     monkeypatch.setattr(table, "_BLOCKS_PER_GROUP", 1)
     rows = [(f"k{n}_" + "x" * 500, "Add", "AI_CORE", 10 * n, 1 + n % 7, n) for n in range(8000)]
     rows[3000] = (*rows[3000][:-1], "broken")

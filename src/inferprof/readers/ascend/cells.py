@@ -130,7 +130,7 @@ class Cells:
         )
 
     def _edits_of(self, column: str) -> _Edits:
-        cells = [cell.strip().rstrip("% ") for cell in self.first_cells(column)]
+        cells = [cell.strip().rstrip("% ") for cell in dict.fromkeys(self.first_cells(column))]
         mark, marked = decimal_mark(cells), "".join(cells)
         edits = [(f"[{_SPACES}]", "")] if any(space in marked for space in _SPACES) else []
         if mark is None and column in _COUNTS and ("," in marked or "." in marked):
@@ -212,6 +212,8 @@ def _typed(cells: Any, edits: _Edits, pattern: str, kind: Any) -> Any:
 def _whole(numbers: Any) -> Any:
     """Halves go away from 0. NumPy rounds several times as fast as Arrow."""
     values = numbers.to_numpy(zero_copy_only=False)
+    if len(values) and 0 <= values.min() <= values.max() < _LARGEST_EXACT:
+        return pa.array((values + _JUST_UNDER_HALF).astype(np.int64))
     possible = np.abs(values) < _LARGEST_EXACT
     rounded = np.where(possible, values + np.copysign(_JUST_UNDER_HALF, values), 0).astype(np.int64)
     return pa.array(rounded, mask=~possible)

@@ -72,7 +72,10 @@ def store(part: Part, placed: str, staged: Sequence[Path], counters: Sequence[st
     ids = ids[order]
     labels = part.db.sql(f"SELECT {', '.join(_LABELLED)} FROM labels ORDER BY label")
     labels = labels.to_arrow_table().cast(pa.schema(dict.fromkeys(_LABELLED, TEXT)))
-    schema = pa.schema([*_FIELDS, *((name, _COUNTER) for name in counters)])
+    # Parquet is a third quicker with columns that can have no null.
+    whole = {n for each in (decided, labels) for n in each.column_names if not each[n].null_count}
+    fields = (field.with_nullable(field.name not in {"id", *whole}) for field in _FIELDS)
+    schema = pa.schema([*fields, *((name, _COUNTER) for name in counters)])
 
     def kernels_of(group: _RowGroup) -> Any:
         tasks = group.read()
@@ -122,7 +125,7 @@ def _suspects(durations_ns: Any, counters: Mapping[str, Any]) -> Any:
     for name, column in counters.items():
         for ceiling in (ceilings[suffix] for suffix in ceilings if name.endswith(suffix)):
             values = column.to_numpy()
-            impossible = (values < 0) | (values > ceiling)
+            impossible = np.flatnonzero((values < 0) | (values > ceiling))
             before, places = np.unique(codes[impossible], return_inverse=True)
             codes[impossible] = len(lists) + places
             lists += [f"{lists[code]};{name}".lstrip(";") for code in before]

@@ -20,7 +20,9 @@ from inferprof.system.threads import map_in_order
 _SHORT_SCIENTIFIC = re.compile(r"\d([.,]\d{1,13})?[eE]\+?1[1-5]")
 _FIFTEEN_DIGITS = re.compile(r"\d{15}0")
 _TOO_MANY_FOR_CHANCE = 30
-_BLOCKS_PER_GROUP = 16
+_BLOCK_BYTES = 4 * 2**20
+"""Arrow takes half a millisecond to set up its parser for each."""
+_BLOCKS_PER_GROUP = 4
 
 
 def read(source: Source, part: Part) -> None:
@@ -42,7 +44,7 @@ def read(source: Source, part: Part) -> None:
 
 def _stage(file: File, cells: Cells, path: Path, part: Part) -> int:
     """Write a slice's rows to `path`, and return how many could not be read."""
-    blocks = whole_lines(file.blocks(part.advance), cells.header)
+    blocks = whole_lines(file.blocks(part.advance, _BLOCK_BYTES), cells.header)
     groups = iter(lambda: list(islice(blocks, _BLOCKS_PER_GROUP)), [])
     empty, lost, counters = cells.convert([])
     with open_writer(path, empty.schema) as writer:

@@ -39,6 +39,9 @@ def kernel_group_limits(views: Views) -> str:
 
     A class is gone through kernel by kernel if some of it beats its limit, or shares one.
     """
+    if not views.value("SELECT true FROM kernel_costs LIMIT 1"):
+        unknown = ", ".join(f"NULL AS {name}" for name in (*LIMIT_TEXTS, *LIMIT_AMOUNTS))
+        return f"SELECT *, {unknown} FROM kernel_groups"
     shortest = with_limits(
         f"""SELECT *, min_ns AS duration_ns, NULL::BIGINT AS call, NULL::BIGINT AS step
         FROM ({_HASHED_GROUPS})"""
