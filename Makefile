@@ -3,7 +3,9 @@ BIN := .venv/bin
 OLDEST := build/oldest
 PYTEST_OPTIONS ?= --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # Most of the tests' time is DuckDB's planner, and a sixth of that is malloc.
-QUICK_MALLOC := GLIBC_TUNABLES=glibc.malloc.tcache_count=4000
+TEST_SETTINGS := GLIBC_TUNABLES=glibc.malloc.tcache_count=4000
+# Each test process has one core, and idle threads of BLAS and PyTorch would spin on the other's.
+TEST_SETTINGS += OMP_NUM_THREADS=1
 # The release of PyTorch that the engine is tested against.
 TORCH := torch==2.13.0
 # pip compiles no editable package, and Python may be set not to keep what it compiles.
@@ -32,7 +34,7 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 test: lint
-	$(QUICK_MALLOC) $(BIN)/pytest $(PYTEST_OPTIONS)
+	$(TEST_SETTINGS) $(BIN)/pytest $(PYTEST_OPTIONS)
 
 docs: .venv/.installed
 	$(BIN)/python docs/make_tables.py

@@ -4,8 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+import transformers
 from support.models import END_TOKEN, real_model, tiny_model
-from transformers import AutoModelForCausalLM
 
 from inferprof.engine import SamplingSettings
 
@@ -36,7 +36,7 @@ VARIANTS = {
 
 
 def load_reference(folder):
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
 
 def assert_greedy_like(reference, prompt, output):

@@ -59,6 +59,11 @@ def optimize_less(db: Connection, kept: set[str] = _OPTIMIZERS_FOR_QUERIES) -> C
     return db.execute(f"SET disabled_optimizers = {literal(','.join(known - kept))}")
 
 
+def create_view(name: str, query: str) -> str:
+    """Every use binds the query anew, so binding it now as well would only take time."""
+    return f"CREATE OR REPLACE VIEW {name} WITH (DEFER_BINDING) AS {query}"
+
+
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 

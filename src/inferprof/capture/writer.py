@@ -102,9 +102,16 @@ class TableWriter:
         return f"""FROM read_json({database.file_to_read(path)}, format = 'newline_delimited',
             columns = {{{columns}}}, hive_partitioning = false)"""
 
+    def view(self, name: str, query: str) -> None:
+        """Name a query, which each use runs anew."""
+        self.db.execute(database.create_view(name, query))
+
     def define(self, name: str, query: str) -> None:
         """Name a query that is cheap to run again. Of a small source, planning it is the cost."""
-        self.db.execute(f"CREATE OR REPLACE {'TABLE' if self._small else 'VIEW'} {name} AS {query}")
+        if self._small:
+            self.db.execute(f"CREATE OR REPLACE TABLE {name} AS {query}")
+        else:
+            self.view(name, query)
 
     def stage(self, name: str, query: str) -> None:
         """Name a result that may be too large for memory."""
@@ -118,8 +125,7 @@ class TableWriter:
         path = self.scratch / f"{name}-{next(self._file_numbers)}.parquet"
         self._copy(query, path)
         cells = "*, file_row_number AS id" if numbered else "*"
-        view = f"SELECT {cells} {database.read_parquet([path])}"
-        self.db.execute(f"CREATE OR REPLACE VIEW {name} AS {view}")
+        self.view(name, f"SELECT {cells} {database.read_parquet([path])}")
         return path
 
     def write(self, table: str, query: str, extra_columns: Sequence[str] = ()) -> Path:

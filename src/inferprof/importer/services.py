@@ -71,7 +71,7 @@ def _disagreement(capture: TableWriter, service: Entry, operators: Entry) -> str
 def join_kernels(capture: TableWriter) -> None:
     """The service's steps replace those that the operator capture marks or suggests."""
     for table in ("steps", "spans", "devices"):
-        capture.db.execute(f"CREATE OR REPLACE VIEW all_{table} AS {capture.scan(table)}")
+        capture.view(f"all_{table}", capture.scan(table))
     capture.db.execute(
         """
         -- Under a single scheduler, a rank whose worker was not recorded ran the same steps.

@@ -114,7 +114,7 @@ class Database:
                 writer.write_batch(pa.RecordBatch.from_struct_array(columns))
         cells = "*, file_row_number AS row_id" if numbered else "*"
         query = f"SELECT {cells} {read_parquet([path])}"
-        self._part.db.execute(f"CREATE OR REPLACE VIEW {view} AS {query}")
+        self._part.view(view, query)
 
     def _batches(self, table: str, types: Mapping[str, str]) -> Iterator[list[object]]:
         if table not in self.tables:

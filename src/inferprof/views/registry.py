@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from inferprof.capture.database import Connection, identifier, literal, read_parquet
+from inferprof.capture.database import Connection, create_view, identifier, literal, read_parquet
 from inferprof.capture.schema import column_names
 from inferprof.capture.store import Capture
 from inferprof.limits.target import Target
@@ -82,16 +82,18 @@ class Views:
 
     def _build(self, name: str, cursor: Connection) -> None:
         if (view := known_views().get(name)) is None:
-            cursor.execute(f"CREATE VIEW {name} AS {self.capture.scan(name)}")
+            cursor.execute(create_view(name, self.capture.scan(name)))
             return
         if view.cached:
             identity = [view.name, *self._identity_of(view.depends_on)]
             path = self.capture.derive(identity, partial(self._store, view))
-            cursor.execute(f"CREATE VIEW {view.name} AS {read_parquet([path])}")
+            cursor.execute(create_view(name, read_parquet([path])))
             return
         with self._rows_of(view) as (own, query):
-            kind = "TABLE" if view.filler else "VIEW"
-            own.execute(f"CREATE {kind} {view.name} AS {_EXTENDED.sub(self._scanned, query)}")
+            query = _EXTENDED.sub(self._scanned, query)
+            own.execute(
+                f"CREATE TABLE {name} AS {query}" if view.filler else create_view(name, query)
+            )
 
     def _scanned(self, source: re.Match[str]) -> str:
         """A user's query may hide a recorded table behind one that has derived columns."""

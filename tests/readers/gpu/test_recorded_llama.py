@@ -3,8 +3,8 @@
 import json
 
 import torch
+import transformers
 from support.kineto import picked
-from transformers import DynamicCache, LlamaConfig, LlamaForCausalLM
 
 import inferprof
 
@@ -14,8 +14,9 @@ MARKS = ["execute_context_1(12)_generation_0(0)"] + ["execute_context_0(0)_gener
 def record(path):
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 64, "vocab_size": 100}
-    model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=3, num_attention_heads=2, **sizes))
-    tokens, cache = torch.arange(12)[None], DynamicCache(config=model.config)
+    config = transformers.LlamaConfig(num_hidden_layers=3, num_attention_heads=2, **sizes)
+    model = transformers.LlamaForCausalLM(config)
+    tokens, cache = torch.arange(12)[None], transformers.DynamicCache(config=config)
     activities = [torch.profiler.ProfilerActivity.CPU]
     with torch.inference_mode(), torch.profiler.profile(activities=activities) as profiler:
         for mark in MARKS:

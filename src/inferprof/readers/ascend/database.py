@@ -51,7 +51,7 @@ def read(source: Source, part: Part) -> None:
     _write_spans(part, rank)
     counters = _gather_counters(part)
     staged = _gather_tasks(part, rank)
-    part.db.execute("CREATE VIEW tasks AS FROM all_tasks WHERE duration_ns >= 0")
+    part.view("tasks", "FROM all_tasks WHERE duration_ns >= 0")
     if not (timed := part.value("SELECT count(*) FROM tasks")):
         raise InputError(f"{source.path} holds no kernels. Record it with the NPU activity on.")
     part.warn_of_timeless_kernels(part.value("SELECT count(*) FROM all_tasks") - timed)

@@ -61,11 +61,11 @@ def _stage(file: File, cells: Cells, path: Path, part: Part) -> int:
 
 
 def _define_tasks(source: Source, staged: list[Path], rank: int, lost: int, part: Part) -> None:
-    part.db.execute(
-        f"""CREATE VIEW tasks AS
-        SELECT *, {rank} AS rank, {ROW_NUMBER} AS id, NULL::BIGINT AS launch_ns,
+    part.view(
+        "tasks",
+        f"""SELECT *, {rank} AS rank, {ROW_NUMBER} AS id, NULL::BIGINT AS launch_ns,
             NULL::BIGINT AS launch_id, NULL::BIGINT AS operator_id
-        {read_parquet(staged)}"""
+        {read_parquet(staged)}""",
     )
     if not part.value("SELECT true FROM tasks LIMIT 1"):
         raise InputError(

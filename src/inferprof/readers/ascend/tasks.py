@@ -46,7 +46,7 @@ def write_kernels(
 
     `messages` gives what the collectives moved, in the columns of `collectives.NO_MESSAGES`.
     """
-    part.db.execute(f"CREATE VIEW listed AS {tasks}")
+    part.view("listed", tasks)
     absurd, has_helpers = part.rows(
         f"""SELECT count_if(duration_ns > {LONGEST_KERNEL_NS}), bool_or({_HELPS_A_COLLECTIVE})
         FROM listed"""
@@ -60,10 +60,10 @@ def write_kernels(
     if not timed:
         query = f"SELECT * REPLACE (NULL::BIGINT AS start_ns) FROM ({query})"
     communicates = _label(part, query)
-    part.db.execute(
-        f"""CREATE VIEW work AS
-        FROM (SELECT * EXCLUDE (type), {_LABEL_KEY} AS label_key FROM ({query}))
-        JOIN labels USING (label_key)"""
+    part.view(
+        "work",
+        f"""FROM (SELECT * EXCLUDE (type), {_LABEL_KEY} AS label_key FROM ({query}))
+        JOIN labels USING (label_key)""",
     )
     placed = steps.numbered_or_marked(part, launch=_launch_time(part), identity="type")
     if communicates:

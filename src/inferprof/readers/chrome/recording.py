@@ -43,10 +43,10 @@ def read_events(trace: Trace, source: Source, part: Part) -> None:
     fields = json.loads(part.value(f"SELECT args {_HEADER} LIMIT 1"))
     header = _check_header(trace, fields)
     part.format = f"inferprof {header.source} recording"
-    part.db.execute(
-        f"""CREATE VIEW timed AS
-        SELECT 0 AS rank, * REPLACE (start_ns + {header.epoch_ns} AS start_ns)
-        FROM events WHERE start_ns NOT NULL"""
+    part.view(
+        "timed",
+        f"""SELECT 0 AS rank, * REPLACE (start_ns + {header.epoch_ns} AS start_ns)
+        FROM events WHERE start_ns NOT NULL""",
     )
     _write_requests(part)
     if header.device:

@@ -101,7 +101,7 @@ def _join_begins_and_ends(part: Part) -> None:
             UNION ALL
             SELECT scanned.* REPLACE ('X' AS ph, end_ns - start_ns AS duration_ns)
             FROM scanned JOIN event_ends USING (n)"""
-    part.db.execute(f"CREATE OR REPLACE VIEW events AS {query}")
+    part.view("events", query)
 
 
 def _ends(part: Part) -> Iterator[dict[str, int]]:

@@ -69,11 +69,11 @@ def recover_operators(part: Part, traces: CaptureTraces) -> None:
 
 def _replays(part: Part) -> list[tuple[Any, ...]]:
     find_marks(part)
-    part.db.execute(
-        """CREATE VIEW replay_nodes AS
-        SELECT id, rank, correlation, name, stream, launch_ns,
+    part.view(
+        "replay_nodes",
+        """SELECT id, rank, correlation, name, stream, launch_ns,
             row_number() OVER (PARTITION BY rank, correlation ORDER BY start_ns, id) - 1 AS position
-        FROM device_work JOIN launches USING (rank, correlation) WHERE replayed AND NOT is_copy"""
+        FROM device_work JOIN launches USING (rank, correlation) WHERE replayed AND NOT is_copy""",
     )
     return part.rows(
         f"""
@@ -146,7 +146,7 @@ def _write_matches(
 ) -> None:
     texts = dict.fromkeys(_DESCRIPTION, "VARCHAR")
     part.load("graph_nodes", {"id": "BIGINT", "call": "BIGINT", **texts}, described)
-    part.db.execute("CREATE VIEW captured_operators AS SELECT * EXCLUDE (call) FROM graph_nodes")
+    part.view("captured_operators", "SELECT * EXCLUDE (call) FROM graph_nodes")
     query = "SELECT 0 AS id, 0 AS node_operator_id, 0 AS node_call WHERE false"
     if matches:
         part.load("matches", dict.fromkeys(("rank", "correlation", "first"), "BIGINT"), matches)

@@ -59,7 +59,7 @@ def read_events(trace: Trace, source: Source, part: Part) -> None:
     else:
         part.host_only = True
         # With no device, Gloo's ranges are all there is of communication.
-        part.db.execute(_operators_view("category = 'operator' OR starts_with(name, 'gloo:')"))
+        _define_operators(part, "category = 'operator' OR starts_with(name, 'gloo:')")
         cpu.write_self_times(part)
         for (rank,) in part.rows("SELECT DISTINCT rank FROM host_events"):
             part.add("devices", rank=rank, host=_text(trace.field("host_name")), platform="cpu")
@@ -95,32 +95,30 @@ def _define_views(trace: Trace, part: Part) -> None:
         FROM events WHERE rank NOT NULL AND {_has_start(part)}
             AND (duration_ns NOT NULL OR cat IN {_API_CALLS})""",
     )
-    part.db.execute(
-        f"""
-        CREATE VIEW host_events AS
-        SELECT *, pid AS process, tid AS thread,
+    part.view(
+        "host_events",
+        f"""SELECT *, pid AS process, tid AS thread,
             CASE WHEN cat IN {_RANGES_AND_FRAMES} AND {is_kv_transfer("name")} THEN 'kv_transfer'
                 WHEN cat = 'python_function' THEN 'python' WHEN cat IN {_API_CALLS} THEN 'api'
                 WHEN cat = 'user_annotation' OR {is_step} THEN 'range'
                 ELSE 'operator' END AS category
         FROM timed
         WHERE ph = 'X'
-            AND (cat IN {_RANGES_AND_FRAMES} OR cat IN {_OPERATORS} OR cat IN {_API_CALLS});
-
-        CREATE VIEW ranges AS FROM host_events WHERE category = 'range';
-
-        CREATE VIEW synchronisations AS
-        SELECT rank, start_ns, duration_ns, found.correlation, found.device, found.stream,
+            AND (cat IN {_RANGES_AND_FRAMES} OR cat IN {_OPERATORS} OR cat IN {_API_CALLS})""",
+    )
+    part.view("ranges", "FROM host_events WHERE category = 'range'")
+    part.view(
+        "synchronisations",
+        f"""SELECT rank, start_ns, duration_ns, found.correlation, found.device, found.stream,
             CASE name WHEN 'Stream Wait Event' THEN 'stream_wait'
                 WHEN 'Event Sync' THEN 'event_sync' WHEN 'Stream Sync' THEN 'stream_sync'
                 WHEN 'Context Sync' THEN 'device_sync' END AS kind,
             nullif(found.wait_on_stream, -1) AS event_stream,
             found.wait_on_cuda_event_record_corr_id AS event_correlation
         FROM (SELECT *, TRY(json_transform(args, {_WAIT_ARGUMENTS})) AS found
-            FROM timed WHERE cat = 'cuda_sync');
-
-        {_operators_view(f"cat IN {_OPERATORS} AND category = 'operator'")}"""
+            FROM timed WHERE cat = 'cuda_sync')""",
     )
+    _define_operators(part, f"cat IN {_OPERATORS} AND category = 'operator'")
     part.stage(
         "api_calls",
         f"""SELECT id, rank, tid AS thread, name, start_ns, duration_ns, args,
@@ -142,10 +140,9 @@ def _define_views(trace: Trace, part: Part) -> None:
     )
 
 
-def _operators_view(condition: str) -> str:
-    return f"""CREATE OR REPLACE VIEW operators AS
-        SELECT id, rank, thread, name, start_ns, duration_ns, args
-        FROM host_events WHERE {condition}"""
+def _define_operators(part: Part, condition: str) -> None:
+    cells = "id, rank, thread, name, start_ns, duration_ns, args"
+    part.view("operators", f"SELECT {cells} FROM host_events WHERE {condition}")
 
 
 def _last_number(label: str) -> str:

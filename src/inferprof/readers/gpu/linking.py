@@ -124,11 +124,11 @@ def _classify(part: Part) -> set[str]:
             _labels_met[key] = {"key": key, "short_name": short_name(name), "class": kernel_class}
     labels = [_labels_met[key] for key in keys]
     part.load("labels", {"key": "UBIGINT", "short_name": "VARCHAR", "class": "VARCHAR"}, labels)
-    part.db.execute(
-        f"""CREATE VIEW work AS
-        SELECT linked.*, class, coalesce(operator, short_name) AS type,
+    part.view(
+        "work",
+        f"""SELECT linked.*, class, coalesce(operator, short_name) AS type,
             CASE WHEN is_copy THEN 'memory'
                 WHEN class = 'communication' THEN 'communication' ELSE 'compute' END AS kind
-        FROM linked JOIN labels ON key = {_LABEL_KEY}"""
+        FROM linked JOIN labels ON key = {_LABEL_KEY}""",
     )
     return {label["class"] for label in labels}

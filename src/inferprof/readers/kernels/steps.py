@@ -46,10 +46,10 @@ def _by_inference(part: Part, identity: str) -> str:
     # Launches keep the program's order, where starts on several streams do not.
     all_launched = not part.value("SELECT true FROM work WHERE launch_ns IS NULL LIMIT 1")
     order = "launch_ns" if all_launched else "start_ns"
-    part.db.execute(
-        f"""CREATE VIEW sequence AS
-        SELECT *, CASE WHEN start_ns NOT NULL THEN {order} END AS at_ns, {identity} AS identity
-        FROM work"""
+    part.view(
+        "sequence",
+        f"""SELECT *, CASE WHEN start_ns NOT NULL THEN {order} END AS at_ns, {identity} AS identity
+        FROM work""",
     )
     edges, placed = [], ["SELECT *, NULL::BIGINT AS step FROM sequence WHERE false"]
     for rank, device, first_ns, last_ns, training in part.rows(

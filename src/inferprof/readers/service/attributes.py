@@ -69,9 +69,10 @@ def decode(part: Part) -> None:
             FROM recorded)""",
     )
     # Where the name is kept apart from the attributes, the span is still of use without them.
-    part.db.execute(
-        """CREATE VIEW log AS SELECT *, start_ns + duration_ns AS end_ns FROM decoded
-        WHERE readable OR name != 'unnamed' AND start_ns NOT NULL"""
+    part.view(
+        "log",
+        """SELECT *, start_ns + duration_ns AS end_ns FROM decoded
+        WHERE readable OR name != 'unnamed' AND start_ns NOT NULL""",
     )
     _warn(part)
 

@@ -49,10 +49,10 @@ def _read(part: Part, events: str, labels: str, form: str) -> None:
     pids = [pid for (pid,) in part.rows(f"SELECT DISTINCT pid FROM ({events}) ORDER BY 1")]
     numbers = ({"pid": pid, "process": number} for number, pid in enumerate(pids))
     part.load("numbered", {"pid": "VARCHAR", "process": "INTEGER"}, numbers)
-    part.db.execute(
-        f"""CREATE VIEW recorded AS
-        SELECT process, coalesce(TRY(args ->> 'tid'), tid) AS thread, name, start_ns, duration_ns,
-            args
-        FROM ({events}) JOIN numbered USING (pid)"""
+    part.view(
+        "recorded",
+        f"""SELECT process, coalesce(TRY(args ->> 'tid'), tid) AS thread, name, start_ns,
+            duration_ns, args
+        FROM ({events}) JOIN numbered USING (pid)""",
     )
     write_tables(part, [Process(pid, hosts.get(pid)) for pid in pids], form)

@@ -53,7 +53,7 @@ def read(source: Source, part: Part) -> None:
     if parsed := [name for name in names if not name.endswith(("-wal", *CLOCK_FILES))]:
         message = f"The raw files are read, so parsed ones such as {parsed[0]} are not."
         part.note("read_once", message, len(parsed))
-    part.db.execute(f"CREATE VIEW recorded AS {' UNION ALL '.join(queries)}")
+    part.view("recorded", " UNION ALL ".join(queries))
     write_tables(part, processes, "msServiceProfiler capture")
 
 

@@ -91,11 +91,12 @@ def _write(tables: _Tables, source: Source, part: Part, form: str) -> None:
         return
     part.load("batched", _EVENT_TYPES, events)
     # As arrivals, the requests give the batches' ids something to be resolved to.
-    part.db.execute(
-        """CREATE VIEW recorded AS FROM batched UNION ALL BY NAME
+    part.view(
+        "recorded",
+        """FROM batched UNION ALL BY NAME
         SELECT 0 AS process, '' AS thread, 'httpReq' AS name, arrival_ns AS start_ns,
             0 AS duration_ns, json_object('rid', id)::VARCHAR AS args
-        FROM listed WHERE arrival_ns NOT NULL"""
+        FROM listed WHERE arrival_ns NOT NULL""",
     )
     write_steps(part, [Process(name.rpartition("-")[2]) for name in processes], form)
     follow_steps(part)
