@@ -47,10 +47,14 @@ def page(tabs, request):
         if not asked.url.startswith(("http://127.0.0.1:", "file:")):
             faults.append(asked.url)
 
+    def refuse(dialog):
+        faults.append(dialog)
+        dialog.dismiss()
+
     listeners = {
         "console": lambda message: message.type == "error" and faults.append(message.text),
         "pageerror": lambda error: faults.append(error),
-        "dialog": lambda dialog: faults.append(dialog),
+        "dialog": refuse,
         "request": check,
     }
     page = tabs(bool(request.node.get_closest_marker("charts")))

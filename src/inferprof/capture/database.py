@@ -20,7 +20,10 @@ ROW_NUMBER = f"file_index::BIGINT * {ROW_NUMBERS_PER_FILE} + file_row_number"
 """SQL for a number that rises through the rows of a list of Parquet files."""
 # On small data, the others take longer to look at a plan than the plan takes to run.
 _OPTIMIZERS_FOR_READERS = {"filter_pushdown", "unused_columns"}
-_OPTIMIZERS_FOR_QUERIES = {*_OPTIMIZERS_FOR_READERS, "join_order", "deliminator", "top_n"}
+_OPTIMIZERS_FOR_QUERIES = {
+    *_OPTIMIZERS_FOR_READERS,
+    *("expression_rewriter", "join_order", "deliminator", "top_n"),
+}
 _scratch_numbers = count()
 
 
@@ -54,7 +57,7 @@ def _shared_instance() -> Connection:
 
 
 def optimize_less(db: Connection, kept: set[str] = _OPTIMIZERS_FOR_QUERIES) -> Connection:
-    """For under SMALL_BYTES."""
+    """Turns off all other optimizers in the whole instance, for data under SMALL_BYTES."""
     known = {name for (name,) in db.execute("FROM duckdb_optimizers()").fetchall()}
     return db.execute(f"SET disabled_optimizers = {literal(','.join(known - kept))}")
 

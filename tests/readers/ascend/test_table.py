@@ -174,9 +174,24 @@ def test_starts_that_a_spreadsheet_rounded_leave_only_the_totals(tmp_path, round
     assert "starts_rounded" in codes(profile)
 
 
+def test_a_wrong_gzip_checksum_costs_only_the_last_mebibyte(tmp_path):
+    def damaged(count):
+        rows = [("x" * 1000, "Add", "AI_CORE", 10 * n, 1) for n in range(count)]
+        packed = gzip.compress(write_table(tmp_path / "k.csv", rows).read_bytes())
+        (path := tmp_path / f"{count}.csv.gz").write_bytes(packed[:-8] + bytes(4) + packed[-4:])
+        return path
+
+    profile = inferprof.open(damaged(3000))
+    [rank] = profile.ranks()
+    assert 3000 - 2**20 / 1000 < rank["kernels"] <= 3000
+    assert "file_cut" in codes(profile)
+    with pytest.raises(inferprof.InputError, match="damaged gzip file"):
+        inferprof.open(damaged(500))
+
+
 def test_a_table_of_many_blocks_keeps_each_cell_with_its_row(tmp_path, monkeypatch):
-    monkeypatch.setattr(table, "_BLOCK_BYTES", 2**20)
-    monkeypatch.setattr(table, "_BLOCKS_PER_GROUP", 1)
+    monkeypatch.setattr(table, "_PLAIN_BLOCK_BYTES", 2**20)
+    monkeypatch.setattr(table, "_GROUP_BYTES", 2**20)
     rows = [(f"k{n}_" + "x" * 500, "Add", "AI_CORE", 10 * n, 1 + n % 7, n) for n in range(8000)]
     rows[3000] = (*rows[3000][:-1], "broken")
     twin = ("AivKernel", "AivKernel", "COMMUNICATION", *ROWS[2][3:], -1)

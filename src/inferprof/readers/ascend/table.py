@@ -14,15 +14,15 @@ from inferprof.readers.ascend.collectives import NO_MESSAGES
 from inferprof.readers.ascend.rows import whole_lines
 from inferprof.readers.ascend.storing import open_writer
 from inferprof.readers.base import Part, Source
-from inferprof.readers.files import File
+from inferprof.readers.files import BLOCK_BYTES, File
 from inferprof.system.threads import map_in_order
 
 _SHORT_SCIENTIFIC = re.compile(r"\d([.,]\d{1,13})?[eE]\+?1[1-5]")
 _FIFTEEN_DIGITS = re.compile(r"\d{15}0")
 _TOO_MANY_FOR_CHANCE = 30
-_BLOCK_BYTES = 4 * 2**20
-"""Arrow takes half a millisecond to set up its parser for each."""
-_BLOCKS_PER_GROUP = 4
+_PLAIN_BLOCK_BYTES = 4 * 2**20
+"""Arrow takes half a millisecond to set up its parser for a block."""
+_GROUP_BYTES = 16 * 2**20
 
 
 def read(source: Source, part: Part) -> None:
@@ -44,8 +44,10 @@ def read(source: Source, part: Part) -> None:
 
 def _stage(file: File, cells: Cells, path: Path, part: Part) -> int:
     """Write a slice's rows to `path`, and return how many could not be read."""
-    blocks = whole_lines(file.blocks(part.advance, _BLOCK_BYTES), cells.header)
-    groups = iter(lambda: list(islice(blocks, _BLOCKS_PER_GROUP)), [])
+    # Damage in a gzip stream takes the block that it lies in, so those stay small.
+    block_bytes = BLOCK_BYTES if file.gzipped else _PLAIN_BLOCK_BYTES
+    blocks = whole_lines(file.blocks(part.advance, block_bytes), cells.header)
+    groups = iter(lambda: list(islice(blocks, _GROUP_BYTES // block_bytes)), [])
     empty, lost, counters = cells.convert([])
     with open_writer(path, empty.schema) as writer:
         for table, rows, unread in map_in_order(cells.convert, groups, part.threads, part.threads):
@@ -68,6 +70,8 @@ def _define_tasks(source: Source, staged: list[Path], rank: int, lost: int, part
         {read_parquet(staged)}""",
     )
     if not part.value("SELECT true FROM tasks LIMIT 1"):
+        if any(file.damaged for file in source.files):
+            raise InputError(f"{source.path} is a damaged gzip file, and none of its rows is left.")
         raise InputError(
             f"{source.path} has no row with a start time and a duration among its {lost:,}. "
             + ("Export it again, as UTF-8." if lost else "Record it with the NPU activity on.")
