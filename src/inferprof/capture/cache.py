@@ -27,6 +27,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 PACKAGE = Path(__file__).parents[1]
 # Few enough to stay in the CPU's cache between the reading and the checksum.
+_CODE_SUFFIXES = (".py", ".sql", ".toml", ".html")
 _CHECKED_BYTES = 2**18
 LARGE_BYTES = 2**24
 """Less than this is checked in a few milliseconds."""
@@ -57,7 +58,7 @@ def code_version() -> str:
     digest = hashlib.sha256(f"{inferprof.__version__} {duckdb.__version__}".encode())
     for folder, subfolders, names in os.walk(PACKAGE):
         subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
-        for name in sorted(name for name in names if name.endswith((".py", ".sql", ".toml"))):
+        for name in sorted(name for name in names if name.endswith(_CODE_SUFFIXES)):
             with io.FileIO(f"{folder}/{name}") as file:  # Every command does this; Path is slow.
                 digest.update(file.readall())
     return digest.hexdigest()

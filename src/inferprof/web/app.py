@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from functools import cache, partial
 from http import HTTPStatus
+from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,20 +14,7 @@ from fastapi.responses import FileResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
 from inferprof.errors import InputError
-from inferprof.web.routes import (
-    compare,
-    live,
-    model,
-    operators,
-    overview,
-    planner,
-    predict,
-    ranks,
-    requests,
-    steps,
-    timeline,
-    tokens,
-)
+from inferprof.web.routes import overview
 from inferprof.web.routes.answers import as_json
 from inferprof.web.workspace import Workspace
 
@@ -33,11 +22,9 @@ PAGES = (
     *("overview", "model", "requests", "steps", "ranks", "timeline", "operators", "compare"),
     *("predict", "planner", "tokens", "live"),
 )
-_ROUTES = (
-    *(overview, model, requests, steps, ranks, timeline, operators, compare),
-    *(predict, planner, tokens, live),
-)
+_FIRST_ROUTES = ("/api/capture", "/api/overview")
 
+_PLOTLY = "/static/plotly.min.js"
 _STATIC = Path(__file__).with_name("static")
 # Any port, since an SSH tunnel may end at another.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
@@ -52,22 +39,30 @@ _HEADERS = {
 _FOR_A_DAY = {"Cache-Control": "max-age=86400"}
 
 
-def application(workspace: Workspace) -> FastAPI:
+def application(workspace: Workspace, *, lazily: bool = False) -> FastAPI:
+    """If `lazily`, the Overview does not wait the 0.2 s that the other pages' routes take."""
     app = FastAPI(openapi_url=None)
     app.state.workspace = workspace
     app.middleware("http")(_guard)
     app.exception_handler(InputError)(_refuse_input)
     app.exception_handler(RequestValidationError)(_refuse_parameter)
-    for module in _ROUTES:
-        app.include_router(module.router, prefix="/api")
+    app.include_router(overview.router, prefix="/api")
+    app.state.add_other_routes = cache(partial(_add_other_routes, app))
+    if not lazily:
+        app.state.add_other_routes()
     first = "overview" if workspace.has_capture else "predict" if workspace.live is None else "live"
     app.get("/")(lambda: RedirectResponse(f"/{first}"))
     for page in PAGES:
         app.get(f"/{page}")(lambda: FileResponse(_STATIC / "index.html"))
     plotly = str(files("plotly") / "package_data" / "plotly.min.js")
-    app.get("/static/plotly.min.js")(lambda: FileResponse(plotly, headers=_FOR_A_DAY))
+    app.get(_PLOTLY)(lambda: FileResponse(plotly, headers=_FOR_A_DAY))
     app.mount("/static", StaticFiles(directory=_STATIC))
     return app
+
+
+def _add_other_routes(app: FastAPI) -> None:
+    for page in PAGES[1:]:
+        app.include_router(import_module(f"inferprof.web.routes.{page}").router, prefix="/api")
 
 
 async def _guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
@@ -79,6 +74,10 @@ async def _guard(request: Request, proceed: Callable[[Request], Awaitable[Respon
         return _error("Only the viewer's own pages may ask this.", HTTPStatus.FORBIDDEN)
     if "%00" in request.url.query:
         return _error("A parameter holds a null character.")
+    # A page asks for plotly.js once it is drawn.
+    path = request.url.path
+    if path == _PLOTLY or (path.startswith("/api") and path not in _FIRST_ROUTES):
+        request.app.state.add_other_routes()
     response = await proceed(request)
     response.headers.update(_HEADERS)
     response.headers.setdefault("Cache-Control", "no-cache")

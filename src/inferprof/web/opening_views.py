@@ -4,8 +4,6 @@ from contextlib import suppress
 from functools import partial
 
 from inferprof.errors import InputError
-from inferprof.web.routes import compare, model, operators, predict, requests, steps
-from inferprof.web.routes.paging import Paging
 from inferprof.web.workspace import Workspace
 
 LEAST_KERNELS = 500_000
@@ -20,9 +18,13 @@ def keep_opening_views(workspace: Workspace) -> None:
 
 def _open_all(workspace: Workspace) -> str:
     """The routes keep their own answers."""
+    from inferprof.web.routes import compare, model, operators, overview, predict, requests, steps
+    from inferprof.web.routes.paging import Paging
+
     explorer = workspace.explorer()
     baseline = workspace.baseline_for(explorer)
     views = [
+        partial(overview.overview, workspace, explorer),
         partial(model.setting, explorer),
         *(
             partial(model.module_table, explorer, beside, by, phase=phase)

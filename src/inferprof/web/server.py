@@ -58,9 +58,8 @@ def prepare(workspace: "Workspace") -> "uvicorn.Server":
 
     workspace.summarise()
     keep_opening_views(workspace)
-    config = uvicorn.Config(
-        application(workspace), log_level="warning", timeout_graceful_shutdown=1, ws="none"
-    )
+    app = application(workspace, lazily=True)
+    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1, ws="none")
     return uvicorn.Server(config)
 
 

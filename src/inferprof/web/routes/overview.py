@@ -30,7 +30,8 @@ def overview(workspace: TheWorkspace, explorer: TheExplorer) -> Response:
     found = workspace.report(explorer)
     return as_json(
         {
-            "html": html_report.overview(found),
+            # Compiling the templates takes longer than all else on a later start.
+            "html": explorer.kept(["overview", found], lambda: html_report.overview(found)),
             "limit_chips": found["capture"]["limit_chips"],
             "model": explorer.model_name,
             "layout": found["layout"],
