@@ -4,6 +4,7 @@ Most of a task's fifty columns pass through unchanged, and Arrow copies those th
 as DuckDB does.
 """
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,7 @@ from inferprof.readers.base import Part
 TEXT = pa.dictionary(pa.int32(), pa.string())
 
 _COUNTER = pa.float64()
+_FULL_KEY = b"full_columns"
 _ROWS_PER_PAGE = 2**13
 """With the page index, a query for a few kernels reads only their pages."""
 _ARROW_TYPES = {"VARCHAR": TEXT, "BIGINT": pa.int64(), "BOOLEAN": pa.bool_()}
@@ -63,6 +65,24 @@ def open_writer(path: Path, schema: Any) -> Any:
     )
 
 
+def full_columns(table: Any) -> set[str]:
+    """Those that have no null, and no number that `finite` would turn into one."""
+    return {
+        name
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if not column.null_count and (column.type != _COUNTER or _is_finite(column))
+    }
+
+
+def note_full(writer: Any, names: set[str]) -> None:
+    """Tells `store` the `full_columns` of a whole staged file."""
+    writer.add_key_value_metadata({_FULL_KEY: json.dumps(sorted(names))})
+
+
+def _noted_full(staged: Path) -> set[str]:
+    return set(json.loads((pq.read_metadata(staged).metadata or {}).get(_FULL_KEY, "[]")))
+
+
 def store(part: Part, placed: str, staged: Sequence[Path], counters: Sequence[str]) -> None:
     """`placed` gives the tasks to keep, by their ROW_NUMBER in `staged`, with their `labels`."""
     query = part.db.sql(placed)
@@ -73,9 +93,11 @@ def store(part: Part, placed: str, staged: Sequence[Path], counters: Sequence[st
     labels = part.db.sql(f"SELECT {', '.join(_LABELLED)} FROM labels ORDER BY label")
     labels = labels.to_arrow_table().cast(pa.schema(dict.fromkeys(_LABELLED, TEXT)))
     # Parquet is a third quicker with columns that can have no null.
-    whole = {n for each in (decided, labels) for n in each.column_names if not each[n].null_count}
-    fields = (field.with_nullable(field.name not in {"id", *whole}) for field in _FIELDS)
-    schema = pa.schema([*fields, *((name, _COUNTER) for name in counters)])
+    full = {"id"}.union(set.intersection(*map(_noted_full, staged)))
+    for table in (decided, labels):
+        full = full.difference(table.column_names) | full_columns(table)
+    fields = (*_FIELDS, *(pa.field(name, _COUNTER) for name in counters))
+    schema = pa.schema(field.with_nullable(field.name not in full) for field in fields)
 
     def kernels_of(group: _RowGroup) -> Any:
         tasks = group.read()
@@ -86,7 +108,8 @@ def store(part: Part, placed: str, staged: Sequence[Path], counters: Sequence[st
         sources = (tasks, theirs, labels.take(theirs["label"]))
         columns = {name: table[name] for table in sources for name in table.column_names}
         columns["id"] = np.arange(kept.start, kept.stop)
-        measured = {name: finite(columns[name]) for name in counters if name in columns}
+        measured = {name: columns[name] for name in counters if name in columns}
+        measured |= {name: finite(measured[name]) for name in measured.keys() - full}
         columns |= measured | {"suspect_counters": _suspects(tasks["duration_ns"], measured)}
         cells = [columns.get(field.name, pa.nulls(len(tasks), field.type)) for field in schema]
         return pa.table(cells, schema=schema)
@@ -113,8 +136,11 @@ def _row_groups(staged: Sequence[Path]) -> list[Any]:
 
 def finite(numbers: Any) -> Any:
     """With null for what is infinite or NaN."""
-    is_sound = math.isfinite(pc.sum(numbers, min_count=0).as_py())
-    return numbers if is_sound else pc.if_else(pc.is_finite(numbers), numbers, None)
+    return numbers if _is_finite(numbers) else pc.if_else(pc.is_finite(numbers), numbers, None)
+
+
+def _is_finite(numbers: Any) -> bool:
+    return math.isfinite(pc.sum(numbers, min_count=0).as_py())
 
 
 def _suspects(durations_ns: Any, counters: Mapping[str, Any]) -> Any:

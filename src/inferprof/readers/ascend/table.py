@@ -12,7 +12,7 @@ from inferprof.readers.ascend import describe_rank, tasks, trace
 from inferprof.readers.ascend.cells import Cells
 from inferprof.readers.ascend.collectives import NO_MESSAGES
 from inferprof.readers.ascend.rows import whole_lines
-from inferprof.readers.ascend.storing import open_writer
+from inferprof.readers.ascend.storing import full_columns, note_full, open_writer
 from inferprof.readers.base import Part, Source
 from inferprof.readers.files import BLOCK_BYTES, File
 from inferprof.system.threads import map_in_order
@@ -49,11 +49,14 @@ def _stage(file: File, cells: Cells, path: Path, part: Part) -> int:
     blocks = whole_lines(file.blocks(part.advance, block_bytes), cells.header)
     groups = iter(lambda: list(islice(blocks, _GROUP_BYTES // block_bytes)), [])
     empty, lost, counters = cells.convert([])
+    full = set(empty.column_names)
     with open_writer(path, empty.schema) as writer:
         for table, rows, unread in map_in_order(cells.convert, groups, part.threads, part.threads):
             writer.write_table(table)
             lost += rows
             counters += unread
+            full &= full_columns(table)
+        note_full(writer, full)
     if counters:
         message = f"Counters in {file.name} that are not numbers, and so are null: {counters:,}."
         part.warn("counters_unreadable", message, counters)
