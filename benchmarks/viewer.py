@@ -60,7 +60,10 @@ _OF_A_SERVER = {
     "Operators, compared": "/operators",
     "Executions, compared": "/operators?by=call",
 }
-_OF_ANOTHER_TARGET = {"Overview, another chip": "/overview?chip=ascend-910b4"}
+_OF_ANOTHER_TARGET = {
+    "Overview, another chip": "/overview?chip=ascend-910b4",  # Many kernels beat its limits.
+    "Overview, a third chip": "/overview?chip=ascend-910b3",
+}
 _GO = """async (url) => {
     const { go } = await import("/static/address.js");
     performance.clearResourceTimings();

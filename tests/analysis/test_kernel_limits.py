@@ -71,6 +71,20 @@ def test_the_cache_or_a_time_cut_to_microseconds_is_no_wrong_chip(tmp_path, dura
     assert picked(calls, "limit_us", "efficiency", "limit_note") == [(1, None, note)]
 
 
+def test_a_group_is_divided_by_which_of_its_kernels_beat_the_limit(tmp_path):
+    trace = Kineto()  # a megabyte takes 1 us from memory
+    for at, duration_us in enumerate((0.05, 3, 0.5, 0.75, 5)):
+        trace.operator("aten::fill_", 20 * at, 9, [[250_000]], ["float"])
+        trace.kernel("fill", 20 * at + 5, duration_us, at=20 * at + 1)
+    profile = inferprof.open(trace.save(tmp_path / "t.json"), chip=toy_chip(tmp_path))
+    groups = profile.sql("FROM kernel_group_limits ORDER BY min_ns")
+    assert picked(groups, "limit_note", "count", "total_ns", "max_ns", "limit_us") == [
+        ("exceeded", 1, 50, 50, 1),
+        ("cached", 2, 1250, 750, 2),
+        (None, 2, 8000, 5000, 2),
+    ]
+
+
 def test_without_a_chip_limits_are_null_and_a_note_says_why(cli, tmp_path):
     run = cli("ops", matmuls(tmp_path / "trace.json", [80]), "--format", "json")
     assert picked(run.json, "total_us", "limit_us", "efficiency") == [(80, None, None)]

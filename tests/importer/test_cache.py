@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import shutil
 import subprocess
@@ -9,8 +10,9 @@ import pytest
 from support.kineto import Kineto, picked
 
 import inferprof
-from inferprof.capture import cache
+from inferprof.capture import cache, database
 from inferprof.capture.writer import TableWriter
+from inferprof.engine.demo import SHIPPED_RECORDING
 from inferprof.readers.chrome import dialects
 
 KILLED_BEFORE_PUBLISHING = """
@@ -177,3 +179,17 @@ def test_a_large_table_is_checked_when_it_is_read(cli, tmp_path, cache_folder, m
     with pytest.raises(inferprof.InputError, match="Open the capture again"):
         list(inferprof.open(trace).calls())
     assert [row["duration_us"] for row in inferprof.open(trace).calls()] == [5]
+
+
+def test_what_one_chip_worked_out_of_a_large_capture_holds_for_another(tmp_path, monkeypatch):
+    def report(chip):  # threads add floats up in any order
+        text = json.dumps(inferprof.open(SHIPPED_RECORDING, chip=chip).report())
+        return json.loads(text, parse_float=lambda figure: pytest.approx(float(figure)))
+
+    monkeypatch.setattr(database, "SMALL_BYTES", 0)
+    alone = report("h100")
+    monkeypatch.setenv("INFERPROF_CACHE", str(tmp_path))
+    report("v100")
+    monkeypatch.delattr("inferprof.analysis.ledger.breakdown")
+    later = inferprof.open(SHIPPED_RECORDING, chip="h100").report()
+    assert json.loads(json.dumps(later)) == alone

@@ -18,9 +18,7 @@ from inferprof.capture.schema import TABLES, column_names
 DEFAULT_MEMORY_MB = 400
 # Each of DuckDB's threads holds buffers of its own that cannot spill.
 _MB_PER_THREAD = 100
-# Names and shapes fit in a small dictionary, and trying a large one on times is slow.
-_PARQUET_OPTIONS = """FORMAT parquet, ROW_GROUP_SIZE 61440, COMPRESSION uncompressed,
-    DICTIONARY_SIZE_LIMIT 2048, WRITE_BLOOM_FILTER false"""
+_PARQUET_OPTIONS = f"{database.PARQUET_OPTIONS}, COMPRESSION uncompressed"
 # A query for a few whole rows then reads only their pages.
 _PAGED_OPTIONS = f"{_PARQUET_OPTIONS}, DATA_PAGE_SIZE_LIMIT 65536, WRITE_PAGE_INDEX true"
 

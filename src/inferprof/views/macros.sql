@@ -13,6 +13,11 @@ CREATE MACRO call_of(kernel) AS {
     'input_values':
         if(kernel.class IN ('attention', 'rope', 'indexing'), kernel.input_values, NULL)};
 
+-- Why a kernel beat its limit, if it did. Older profilers cut durations to whole microseconds.
+CREATE MACRO limit_note_of(duration_ns, limit_us, cached_limit_us) AS CASE
+    WHEN cached_limit_us > duration_ns / 1000 + (duration_ns % 1000 = 0)::INT THEN 'exceeded'
+    WHEN limit_us > duration_ns / 1000 THEN 'cached' END;
+
 -- Whole femtoseconds add up to the same in whatever order the threads take the rows.
 CREATE MACRO exact_sum(microseconds) AS sum(round(microseconds * 1e9)) / 1e9;
 

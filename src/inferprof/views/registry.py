@@ -1,5 +1,6 @@
 """Runs queries over a capture's tables and views, and builds the views that they name."""
 
+import pickle
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,7 +11,14 @@ from pkgutil import resolve_name
 from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from inferprof.capture.database import Connection, create_view, identifier, literal, read_parquet
+from inferprof.capture.database import (
+    PARQUET_OPTIONS,
+    Connection,
+    create_view,
+    identifier,
+    literal,
+    read_parquet,
+)
 from inferprof.capture.schema import column_names
 from inferprof.capture.store import Capture
 from inferprof.limits.target import Target
@@ -44,6 +52,25 @@ class _Memo:
 def per_capture(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
     """Keeps the result of a function that no target changes."""
     return wraps(compute)(lambda views: views._of_capture.get(compute, partial(compute, views)))
+
+
+def cached_per_capture(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
+    """As `per_capture`, and for later processes too, unless the capture is small."""
+
+    @wraps(compute)
+    def cached(views: "Views") -> T:
+        if views.capture.is_small:
+            return compute(views)
+        computed: list[T] = []
+
+        def write(path: Path) -> None:
+            computed.append(compute(views))
+            path.write_bytes(pickle.dumps(computed[0], pickle.HIGHEST_PROTOCOL))
+
+        path = views.capture.derive([compute.__module__, compute.__name__], write)
+        return computed[0] if computed else cast("T", pickle.loads(path.read_bytes()))
+
+    return per_capture(cached)
 
 
 def per_target(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
@@ -106,7 +133,7 @@ class Views:
 
     def _store(self, view: View, path: Path) -> None:
         with self._rows_of(view) as (cursor, query):
-            cursor.execute(f"COPY ({query}) TO {literal(str(path))} (FORMAT parquet)")
+            cursor.execute(f"COPY ({query}) TO {literal(str(path))} ({PARQUET_OPTIONS})")
 
     @contextmanager
     def _rows_of(self, view: View) -> Iterator[tuple[Connection, str]]:

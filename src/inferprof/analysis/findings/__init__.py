@@ -26,7 +26,7 @@ from inferprof.analysis.findings.token_stages import token_stages
 from inferprof.analysis.findings.uneven_ranks import uneven_experts, uneven_groups
 from inferprof.analysis.modules.notices import misnamed_notices
 from inferprof.capture.notices import Notice, note
-from inferprof.views import Views, per_capture, per_target
+from inferprof.views import Views, cached_per_capture, per_target
 
 _RULES: tuple[Rule, ...] = (
     *(pipeline_bubble, uneven_experts, uneven_groups, slow_link),
@@ -50,6 +50,8 @@ _RULES_OF_THE_MEAN_RANK: tuple[Rule, ...] = (
     *(host_bound, launch_bound, token_stages),
     *(exposed_communication, exposed_copies, pipeline_bubble),
 )
+# These go through every step, and no chip, model or layout changes what they find.
+_RULES_WITHOUT_TARGET: tuple[Rule, ...] = (decode_stalled, exposed_copies, kv_pressure, outliers)
 _TOLERATED_LOSS_SHARE = 0.001
 _LEAST_SAVING_SHARE = 0.005
 
@@ -76,7 +78,12 @@ def findings(views: Views) -> list[FindingRow]:
         return []
     rules = _RULES if _is_incomplete(views) else _RULES + _RULES_FOR_WHOLE_CAPTURES
     rules += () if misnamed_notices(views) else _RULES_FOR_SOUND_NAMES
-    rows = [_row(run, rule, finding) for rule in rules for finding in rule(run)]
+    known = _found_without_target(views)
+    rows = [
+        _row(run, rule, finding)
+        for rule in rules
+        for finding in (known[rule] if rule in known else rule(run))
+    ]
     rows.sort(key=lambda row: -row["saving_us"])
     return [row for row in rows if row["saving_share"] >= _LEAST_SAVING_SHARE]
 
@@ -86,7 +93,13 @@ def finding_notices(views: Views) -> list[Notice]:
     return [note("findings_withheld", message)] * _is_incomplete(views)
 
 
-@per_capture
+@cached_per_capture
+def _found_without_target(views: Views) -> dict[Rule, list[Finding]]:
+    run = Run(views)
+    return {rule: list(rule(run)) for rule in _RULES_WITHOUT_TARGET}
+
+
+@cached_per_capture
 def _is_incomplete(views: Views) -> bool:
     return bool(
         views.value(

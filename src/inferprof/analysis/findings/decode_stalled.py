@@ -7,7 +7,7 @@ from typing import Any
 from inferprof.analysis.findings.base import Command, Finding
 from inferprof.analysis.findings.run import Run, on_worst_device
 from inferprof.text.durations import duration
-from inferprof.views.steps.rows import Step, step_queues
+from inferprof.views.steps.rows import TimedStep, step_queues
 
 _LONG_IN_DECODE_STEPS = 5
 _FEWEST_DECODE_STEPS = 3
@@ -50,7 +50,7 @@ def decode_stalled(run: Run) -> Iterator[Finding]:
     )
 
 
-def _interruptions(run: Run) -> Iterator[Step]:
+def _interruptions(run: Run) -> Iterator[TimedStep]:
     """Steps that read a prompt while other requests were generating."""
     answering = {(row["rank"], row["step"]): row["answering"] for row in step_queues(run.views)}
     yield from (step for step in run.steps if step["phase"] == "mixed")

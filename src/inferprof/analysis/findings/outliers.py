@@ -9,7 +9,7 @@ from typing import Any
 from inferprof.analysis.findings.base import Command, Finding
 from inferprof.analysis.findings.run import Run, on_worst_device
 from inferprof.text.durations import duration
-from inferprof.views.steps.rows import Step, step_queues
+from inferprof.views.steps.rows import TimedStep, step_queues
 
 _TIMES_USUAL = 3
 _FEWEST_ALIKE = 5
@@ -30,8 +30,8 @@ def outliers(run: Run) -> Iterator[Finding]:
     yield from _finding(run, "outlier_steps", "A few steps are outliers", late)
 
 
-def _slow_steps(steps: list[Step], *, knows_requests: bool) -> Iterator[dict[str, Any]]:
-    alike: dict[Hashable, list[Step]] = defaultdict(list)
+def _slow_steps(steps: list[TimedStep], *, knows_requests: bool) -> Iterator[dict[str, Any]]:
+    alike: dict[Hashable, list[TimedStep]] = defaultdict(list)
     for step in steps:
         alike[_size(step)].append(step)
     for group in alike.values():
@@ -49,14 +49,14 @@ def _slow_steps(steps: list[Step], *, knows_requests: bool) -> Iterator[dict[str
                 yield {**step, **figures, "excess_us": length_us - earned_us}
 
 
-def _size(step: Step) -> Hashable:
+def _size(step: TimedStep) -> Hashable:
     """Equal for steps whose work is the same within a factor of two."""
     tokens = (step["prefill_tokens"] or 0) + (step["decode_tokens"] or 0) or step["requests"]
     context = step["new_by_kv"] or step["decode_kv_tokens"]
     return step["device"], step["phase"], (tokens or 0).bit_length(), (context or 0).bit_length()
 
 
-def _length_us(step: Step, *, knows_requests: bool) -> float:
+def _length_us(step: TimedStep, *, knows_requests: bool) -> float:
     """Unless requests are recorded, the gap after a step may be a wait for the next of them."""
     measured_us = step["measured_us"] or 0
     if knows_requests or step["host_us"] is None:

@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from statistics import fmean
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from inferprof.analysis.ledger import LedgerRow, ledger
 from inferprof.analysis.ledger.accounts import Kind
 from inferprof.capture.intervals import Coverage
-from inferprof.views import Views
+from inferprof.views import Views, cached_per_capture
 from inferprof.views.ranks.rows import rank_times
-from inferprof.views.steps.rows import BusyTimes, limited_steps
+from inferprof.views.steps.rows import BusyTimes, TimedStep, timed_steps
 
 _Records = Sequence[Mapping[str, Any]]
 
@@ -36,12 +36,27 @@ class OperatorGroup(TypedDict):
     predicted_us: float
 
 
+class _Extent(NamedTuple):
+    devices: int
+    """Those with kernels."""
+    stepping: int
+    """The devices, and the ranks without kernels, that have steps."""
+    recorded_us: list[list[float]]
+    """Of each rank. Those with kernels and those without may be recorded for unlike times."""
+
+
 class Run:
     def __init__(self, views: Views) -> None:
         self.views = views
-        self.steps = [step for step in limited_steps(views) if step["duration_us"]]
-        self.device_steps = [step for step in self.steps if step["busy_us"] is not None]
+
+    @cached_property
+    def steps(self) -> list[TimedStep]:
+        return [step for step in timed_steps(self.views) if step["duration_us"]]
+
+    @cached_property
+    def device_steps(self) -> list[TimedStep]:
         """Those that kernels time."""
+        return [step for step in self.steps if step["busy_us"] is not None]
 
     @cached_property
     def device_times(self) -> Sequence[BusyTimes]:
@@ -50,30 +65,17 @@ class Run:
 
     @cached_property
     def devices(self) -> int:
-        return len(per_device(self.device_times, "kernels"))
+        return _extent(self.views).devices
 
     @cached_property
     def whole_us(self) -> float:
         """The recorded time: in steps, or else from kernel to kernel, or else with a request."""
-        return max(map(max, self._recorded_us))
+        return max(map(max, _extent(self.views).recorded_us))
 
     @cached_property
     def mean_rank_us(self) -> float:
         """As `whole_us`, but not the longest rank's. The ledger's shares are of this time."""
-        return max(map(fmean, self._recorded_us))
-
-    @cached_property
-    def _recorded_us(self) -> list[list[float]]:
-        """Of each rank. Those with kernels and those without may be recorded for unlike times."""
-        if self.steps:
-            kinds = (self.device_steps, [step for step in self.steps if step["busy_us"] is None])
-            return [[*per_device(steps, "measured_us").values()] for steps in kinds if steps]
-        if not self.device_times:
-            return [[self.covered_us("arrival_ns", "e2e_ms")]]
-        by_kind = defaultdict(list)
-        for row in rank_times(self.views):
-            by_kind[bool(row["kernels"])].append(row["span_us"] or row["kernel_sum_us"] or 0)
-        return list(by_kind.values())
+        return max(map(fmean, _extent(self.views).recorded_us))
 
     def covered_us(self, start_ns: str, length_ms: str) -> float:
         """The time in which any request was in the interval that these columns give."""
@@ -87,7 +89,7 @@ class Run:
     @cached_property
     def ledger(self) -> list[LedgerRow]:
         """With `total_us` as the mean of the ranks that can have such a row."""
-        all_ranks = len(per_device(self.steps, "duration_us"))
+        all_ranks = _extent(self.views).stepping
         with_kernels = self.devices if self.device_steps else 0
         counts: dict[str, int] = {Kind.STAGE: all_ranks - with_kernels}
         return [
@@ -123,6 +125,25 @@ class Run:
 
     def rows_of(self, *kinds: Kind) -> list[LedgerRow]:
         return [row for row in self.ledger if row["kind"] in kinds]
+
+
+@cached_per_capture
+def _extent(views: Views) -> _Extent:
+    run = Run(views)
+    devices, stepping = (len(per_device(rows, "kernels")) for rows in (run.device_times, run.steps))
+    return _Extent(devices, stepping, _recorded_us(run))
+
+
+def _recorded_us(run: Run) -> list[list[float]]:
+    if run.steps:
+        kinds = (run.device_steps, [step for step in run.steps if step["busy_us"] is None])
+        return [[*per_device(steps, "measured_us").values()] for steps in kinds if steps]
+    if not run.device_times:
+        return [[run.covered_us("arrival_ns", "e2e_ms")]]
+    by_kind = defaultdict(list)
+    for row in rank_times(run.views):
+        by_kind[bool(row["kernels"])].append(row["span_us"] or row["kernel_sum_us"] or 0)
+    return list(by_kind.values())
 
 
 def total(rows: _Records, column: str = "total_us") -> float:

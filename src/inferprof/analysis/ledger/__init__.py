@@ -16,7 +16,7 @@ from inferprof.analysis.ledger.modules import module_entries, steps_with_layers
 from inferprof.analysis.modules.table import has_layers
 from inferprof.capture.intervals import Integers
 from inferprof.capture.schema import PHASES
-from inferprof.views import Views, per_capture, per_target
+from inferprof.views import Views, cached_per_capture, per_target
 from inferprof.views.steps.rows import Step, TimedStep, limited_steps, timed_steps
 
 _Device = tuple[int, int | None, bool]
@@ -78,7 +78,7 @@ def _by_device(steps: Iterable[S]) -> dict[_Device, list[S]]:
     return by_device
 
 
-@per_capture
+@cached_per_capture
 def _breakdowns(views: Views) -> dict[_Device, Breakdown]:
     return {
         device: breakdown(views, steps, _windows(views, steps))

@@ -4,7 +4,7 @@ import numpy as np
 
 from inferprof.analysis.ledger.accounts import BETWEEN_STEPS, REST_OF_STEP
 from inferprof.analysis.ledger.intervals import Intervals
-from inferprof.views import Views, per_capture
+from inferprof.views import Views, cached_per_capture
 from inferprof.views.steps import stages
 
 _UNKNOWN, _BETWEEN, _IN_STEP, _FIRST_STAGE = range(4)
@@ -48,6 +48,6 @@ class Host:
         return Intervals(whole.start_ns, whole.end_ns, label)
 
 
-@per_capture
+@cached_per_capture
 def host_of(views: Views) -> Host:
     return Host(views)

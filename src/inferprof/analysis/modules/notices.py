@@ -29,7 +29,7 @@ def misnamed_notices(views: Views) -> list[Notice]:
 
 
 def module_notices(views: Views) -> list[Notice]:
-    if not views.value("SELECT true FROM kernels LIMIT 1"):
+    if not views.value("SELECT true FROM kernel_groups LIMIT 1"):
         return []
     if not has_layers(views):
         message = (

@@ -1,9 +1,7 @@
 """The verdict: what was captured and where its time went, as plain data."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from statistics import fmean, median, mode
 from typing import Any
 
 from inferprof.analysis.deployment import deployment, deployment_lines
@@ -11,24 +9,23 @@ from inferprof.analysis.findings import finding_notices, findings
 from inferprof.analysis.kernels.ops import ops
 from inferprof.analysis.kernels.selection import KernelQuery, Selection
 from inferprof.analysis.ledger import ledger
+from inferprof.analysis.ledger.host import host_of
 from inferprof.analysis.ledger.requests import request_ledger
 from inferprof.analysis.modules.notices import module_notices
 from inferprof.analysis.modules.table import module_rows
+from inferprof.analysis.report.phases import known, phases
 from inferprof.analysis.report.top_operators import top_operators
 from inferprof.analysis.report.verdict import verdicts
 from inferprof.analysis.requests.summary import serving, summarised
 from inferprof.analysis.steps.notices import step_notices
 from inferprof.analysis.tables.notices import capture_notices, kernel_notices
-from inferprof.capture.schema import PHASES
 from inferprof.text.slo import Slo
 from inferprof.views import Views
 from inferprof.views.ranks.rows import collective_times, rank_times
-from inferprof.views.steps.rows import limited_steps, step_queues
-from inferprof.views.steps.stages import stage_times
+from inferprof.views.steps.rows import step_queues
 from inferprof.views.target.chips import chips
 
 TOP_OPERATORS = 6
-_HELD_TOGETHER = ("model_us", "limit_us")
 _Records = Sequence[Mapping[str, Any]]
 
 
@@ -36,17 +33,17 @@ def report(views: Views, slo: Slo | None = None) -> dict[str, Any]:
     with ThreadPoolExecutor(1) as beside:
         # These are the store's work, and the rest is mostly Python's, which has a single core.
         limits_said = beside.submit(kernel_notices, views)
-        beside.submit(stage_times, views)
+        beside.submit(host_of, views)
         beside.submit(step_queues, views)
         beside.submit(collective_times, views)
         served = beside.submit(serving, views, slo)
         waits = beside.submit(request_ledger, views)
-        devices, steps = rank_times(views), limited_steps(views)
+        modules_said = beside.submit(module_notices, views)
+        operators = beside.submit(_operators, views)
+        devices = rank_times(views)
         parts, found = ledger(views), findings(views)
-    has_kernels = any(device["kernels"] for device in devices)
-    everything = Selection(kind="all")
     said = [*capture_notices(views), *limits_said.result(), *finding_notices(views)]
-    said += (each for each in (*step_notices(views), *module_notices(views)) if each not in said)
+    said += (each for each in (*step_notices(views), *modules_said.result()) if each not in said)
     return {
         "capture": _overview(views, devices),
         "verdict": verdicts(views),
@@ -55,14 +52,22 @@ def report(views: Views, slo: Slo | None = None) -> dict[str, Any]:
         "modules": module_rows(views),
         "requests": served.result() or summarised(views),
         "time": _time(devices),
-        "phases": _phases(steps),
-        "classes": list(ops(views, "class", KernelQuery(everything))) if has_kernels else [],
-        "operators": top_operators(views, TOP_OPERATORS) if has_kernels else [],
+        "phases": phases(views),
+        **operators.result(),
         "ranks": devices,
         "findings": found,
         "ledger": parts,
         "request_ledger": waits.result(),
         "notices": sorted(said, key=lambda notice: notice["level"] != "warning"),
+    }
+
+
+def _operators(views: Views) -> dict[str, list[dict[str, Any]]]:
+    if not any(device["kernels"] for device in rank_times(views)):
+        return {"classes": [], "operators": []}
+    return {
+        "classes": list(ops(views, "class", KernelQuery(Selection(kind="all")))),
+        "operators": top_operators(views, TOP_OPERATORS),
     }
 
 
@@ -76,11 +81,11 @@ def _overview(views: Views, devices: _Records) -> dict[str, Any]:
     return {
         "formats": {row["format"]: row["count"] for row in sources},
         "platforms": [row["platform"] for row in hardware],
-        "chips": sorted(set(_known(recorded, "chip"))),
+        "chips": sorted(set(known(recorded, "chip"))),
         "limit_chips": sorted({each.chip.name for each in chips(views).values()}),
         "model": views.target.model or views.metadata.get("model"),
         "target": views.target.given,
-        "levels": sorted(set(_known(devices, "level"))),
+        "levels": sorted(set(known(devices, "level"))),
         "ranks": len({device["rank"] for device in devices}),
         "kernels": sum(device["kernels"] for device in devices),
     }
@@ -118,57 +123,5 @@ def _time(devices: _Records) -> dict[str, float | None] | None:
         "exposed_copies_us": round(copies_us, 6) + 0.0,
         "idle_us": None if blind else rest_us,
         "idle_or_unrecorded_us": rest_us if blind else None,
-        "kernel_sum_us": sum(_known(timed, "kernel_sum_us")) / len(timed),
+        "kernel_sum_us": sum(known(timed, "kernel_sum_us")) / len(timed),
     }
-
-
-def _phases(steps: _Records) -> list[dict[str, Any]]:
-    """Per phase: the steps on one rank, and medians over the steps of all ranks."""
-    by_phase = defaultdict(list)
-    for step in steps:
-        by_phase[step["phase"]].append(step)
-    figures = (
-        "requests",
-        "prefill_tokens",
-        "decode_tokens",
-        "duration_us",
-        "host_us",
-        "busy_us",
-        "idle_us",
-        "measured_us",
-        "draft_us",
-    )
-    return [
-        {
-            "phase": phase,
-            "steps": max(Counter((row["rank"], row["device"]) for row in rows).values()),
-            "inferred": any(row["inferred"] for row in rows),
-            **{f"median_{column}": _median(_known(rows, column)) for column in figures},
-            "max_duration_us": max(_known(rows, "duration_us"), default=None),
-            **_against_limit([row for row in rows if None not in map(row.get, _HELD_TOGETHER)]),
-        }
-        for phase in PHASES
-        if (rows := by_phase[phase])
-    ]
-
-
-def _against_limit(steps: _Records) -> dict[str, Any]:
-    """The mean of the steps that have both a time and a limit."""
-    if not steps:
-        return dict.fromkeys(("measured_us", "limit_us", "efficiency", "bound", "exceeds_limit"))
-    measured_us, limit_us = (fmean(_known(steps, column)) for column in _HELD_TOGETHER)
-    return {
-        "measured_us": measured_us,
-        "limit_us": limit_us,
-        "efficiency": limit_us / measured_us if limit_us <= measured_us else None,
-        "exceeds_limit": "exceeded" in _known(steps, "limit_note"),
-        "bound": mode(_known(steps, "bound")),
-    }
-
-
-def _known(rows: Iterable[Mapping[str, Any]], column: str) -> list[Any]:
-    return [value for row in rows if (value := row[column]) is not None]
-
-
-def _median(values: Sequence[float]) -> float | None:
-    return median(values) if values else None

@@ -5,6 +5,7 @@ from typing import Any
 from inferprof.analysis.kernels.ops import ops
 from inferprof.analysis.kernels.selection import KernelQuery, Selection
 from inferprof.views import Views
+from inferprof.views.steps.rows import has_step_limits
 
 
 def top_operators(views: Views, top: int) -> list[dict[str, Any]]:
@@ -33,7 +34,7 @@ def _known_first(row: dict[str, Any]) -> tuple[float, float]:
 
 def _classes_without_shapes(views: Views) -> list[dict[str, Any]]:
     """Under graph replay, and for experts, only the model says what the kernels could do."""
-    if not views.value("SELECT true FROM step_costs LIMIT 1"):
+    if not has_step_limits(views):
         return []
     return views.rows(
         """SELECT 'all ' || class || ' kernels' AS type, flatten(list(DISTINCT types)) AS types,

@@ -5,7 +5,7 @@ from typing import Any
 
 from inferprof.analysis.requests.table import meets
 from inferprof.text.slo import Slo
-from inferprof.views import Views
+from inferprof.views import Views, cached_per_capture
 
 METRICS = (
     "queue_ms",
@@ -22,8 +22,14 @@ Figures = dict[str, Any]
 
 def serving(views: Views, slo: Slo | None = None) -> Figures | None:
     """The `requests` section of the report; None if the capture has no requests."""
-    if not views.capture.has_files("requests"):
-        return None
+    figures = _served(views) if views.capture.has_files("requests") else None
+    if figures and slo:
+        return figures | {"goodput": _goodput(views, slo, figures["duration_s"])}
+    return figures
+
+
+@cached_per_capture
+def _served(views: Views) -> Figures | None:
     outcomes = ("complete", "partial", "failed")
     counts = views.rows(
         f"""SELECT count(*) AS count,
@@ -37,7 +43,7 @@ def serving(views: Views, slo: Slo | None = None) -> Figures | None:
         **{metric: _distribution(views, metric) for metric in METRICS},
         "duration_s": duration_s,
         **_throughput(views, duration_s),
-        "goodput": _goodput(views, slo, duration_s) if slo else None,
+        "goodput": None,
         "batch_sizes": _batch_sizes(views),
         "kv_cache": _kv_cache(views),
     }

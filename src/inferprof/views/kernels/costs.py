@@ -13,6 +13,18 @@ from inferprof.views.steps.rows import RecordedStep
 from inferprof.views.target.chips import chips
 from inferprof.views.target.model import served_models
 
+# One kernel's name may show TF32 where the others' do not, so the lowest limit holds.
+_SPLIT_CALLS = """
+    WITH several AS (
+        SELECT rank, call FROM kernels WHERE kind = 'compute' AND call NOT NULL AND unit IS NULL
+        GROUP BY ALL HAVING count(*) > 1),
+    keyed AS (
+        SELECT rank, call, duration_ns, hash(call_of(kernels)) AS work
+        FROM kernels SEMI JOIN several USING (rank, call) WHERE kind = 'compute')
+    SELECT rank, call, arg_min(work, limit_us) AS work, sum(duration_ns) AS call_ns
+    FROM keyed LEFT JOIN kernel_costs USING (rank, work)
+    GROUP BY ALL HAVING count(limit_us) > 0"""
+
 
 class _AttendingStep(RecordedStep):
     work: int
@@ -23,6 +35,15 @@ def kernel_costs(views: Views) -> list[dict[str, Any]]:
     by_shapes = list(_call_costs(views))
     attending = {row["work"] for row in by_shapes if row["attends"]}
     return [*by_shapes, *_attention_costs(views, attending)]
+
+
+def split_calls(views: Views) -> str | list[Any]:
+    """It goes through all kernels, so it is spared where it would find nothing."""
+    needed = views.value(
+        """SELECT EXISTS (FROM kernel_costs)
+            AND EXISTS (FROM kernel_groups WHERE kind = 'compute' AND unit IS NULL)"""
+    )
+    return _SPLIT_CALLS if needed else []
 
 
 def _call_costs(views: Views) -> Iterator[dict[str, Any]]:

@@ -7,15 +7,17 @@ from inferprof.views import Views, known_views
 LIMIT_AMOUNTS = ("limit_us", "predicted_us", "flops", "moved_bytes")
 """The columns of `kernel_limits` that add up over kernels."""
 LIMIT_TEXTS = ("bound", "plan", "limit_note")
+_TIMES = ("count", "total_ns", "min_ns", "max_ns")
 GROUP_KEYS = tuple(
     name
     for name in known_views()["kernel_groups"].columns
-    if name not in ("phase", "count", "total_ns", "min_ns", "max_ns", "blocks")
+    if name not in ("phase", *_TIMES, "blocks")
 )
 
 
-_SUMS = f"""count(*) AS count, sum(duration_ns)::BIGINT AS total_ns, min(duration_ns) AS min_ns,
-    max(duration_ns) AS max_ns, {", ".join(f"sum({name}) AS {name}" for name in LIMIT_AMOUNTS)}"""
+_SUMMED_TIMES = """count(*) AS count, sum(duration_ns)::BIGINT AS total_ns,
+    min(duration_ns) AS min_ns, max(duration_ns) AS max_ns"""
+_SUMS = ", ".join([_SUMMED_TIMES, *(f"sum({name}) AS {name}" for name in LIMIT_AMOUNTS)])
 _HASHED_GROUPS = """SELECT *, hash(call_of(kernel_groups)) AS own_work,
         hash(own_work, rank, device, phase, kind, name, unit, input_values) AS kernel_group
     FROM kernel_groups"""
@@ -35,30 +37,45 @@ def with_limits(rows: str) -> str:
 
 
 def kernel_group_limits(views: Views) -> str:
-    """Every kernel of a group has the limit of its shortest, so only that one is looked up.
+    """Every kernel of a group has the same limit, so only that of its shortest is looked up.
 
-    A class is gone through kernel by kernel if some of it beats its limit, or shares one.
+    A class is gone through kernel by kernel if some of its kernels share a limit.
     """
     if not views.value("SELECT true FROM kernel_costs LIMIT 1"):
         unknown = ", ".join(f"NULL AS {name}" for name in (*LIMIT_TEXTS, *LIMIT_AMOUNTS))
         return f"SELECT *, {unknown} FROM kernel_groups"
-    shortest = with_limits(
-        f"""SELECT *, min_ns AS duration_ns, NULL::BIGINT AS call, NULL::BIGINT AS step
-        FROM ({_HASHED_GROUPS})"""
-    )
-    uneven = views.rows(
-        f"""SELECT DISTINCT class FROM ({shortest})
-        WHERE limit_note NOT NULL OR EXISTS (FROM split_calls)
+    shared = views.rows(
+        """SELECT DISTINCT class FROM kernel_groups WHERE EXISTS (FROM split_calls)
             OR class = 'attention' AND EXISTS (FROM kernel_costs WHERE step NOT NULL)"""
     )
-    again = f"coalesce(class, '') IN [{', '.join(literal(row['class'] or '') for row in uneven)}]"
+    again = f"coalesce(class, '') IN [{', '.join(literal(row['class'] or '') for row in shared)}]"
+    shortest = with_limits(
+        f"""SELECT *, min_ns AS duration_ns, NULL::BIGINT AS call, NULL::BIGINT AS step
+        FROM ({_divided_by_note(views, f"FROM ({_HASHED_GROUPS}) WHERE NOT {again}")})"""
+    )
     even = f"""SELECT * REPLACE ({", ".join(f"count * {n} AS {n}" for n in LIMIT_AMOUNTS)})
-        FROM ({shortest}) WHERE NOT {again}"""
+        FROM ({shortest})"""
     one_by_one = f"""SELECT {", ".join(GROUP_KEYS)}, phase, summed.* FROM ({_HASHED_GROUPS}) JOIN (
         SELECT kernel_group, {", ".join(LIMIT_TEXTS)}, {_SUMS}
         FROM ({with_limits(f"FROM kernel_durations WHERE {again}")}) GROUP BY ALL
     ) AS summed USING (kernel_group)"""
-    return f"{even} UNION ALL BY NAME {one_by_one}" if uneven else even
+    return f"{even} UNION ALL BY NAME {one_by_one}" if shared else even
+
+
+def _divided_by_note(views: Views, groups: str) -> str:
+    """A group whose shortest kernel beats its limit is divided by which of its kernels do."""
+    beaten = f"""SELECT kernel_group, limit_us, cached_limit_us
+        FROM ({groups}) AS groups JOIN kernel_costs AS costs
+            ON (costs.rank, costs.work) = (groups.rank, own_work)
+        WHERE kind = 'compute' AND limit_note_of(min_ns, limit_us, cached_limit_us) NOT NULL"""
+    if not views.value(f"SELECT true FROM ({beaten}) LIMIT 1"):
+        return groups
+    times = ", ".join(f"coalesce(parts.{name}, groups.{name}) AS {name}" for name in _TIMES)
+    return f"""SELECT groups.* REPLACE ({times}) FROM ({groups}) AS groups LEFT JOIN (
+        SELECT kernel_group, {_SUMMED_TIMES}
+        FROM kernel_durations JOIN ({beaten}) USING (kernel_group)
+        GROUP BY kernel_group, limit_note_of(duration_ns, limit_us, cached_limit_us)
+    ) AS parts USING (kernel_group)"""
 
 
 def kernel_limit_notices(views: Views) -> list[Notice]:

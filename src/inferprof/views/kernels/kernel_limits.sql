@@ -18,9 +18,7 @@ SELECT
     share * costs.moved_bytes AS moved_bytes,    -- The least that it reads and writes.
     bound,                                      -- What sets the limit: `compute` or `memory`.
     plan,                                       -- For a matmul on Ascend, the planner's branch.
-    -- Older profilers cut durations to whole microseconds.
-    CASE WHEN share * cached_limit_us > duration_ns / 1000 + (duration_ns % 1000 = 0)::INT
-        THEN 'exceeded' WHEN share * costs.limit_us > duration_ns / 1000 THEN 'cached' END
+    limit_note_of(duration_ns, share * costs.limit_us, share * cached_limit_us)
         AS limit_note,  -- If it beat its limit: `cached` if the cache explains it, else `exceeded`.
     if(limit_note IS NULL, share * costs.limit_us / nullif(duration_ns / 1000, 0), NULL)
         AS efficiency,  -- The limit as a share of its duration.

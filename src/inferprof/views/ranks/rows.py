@@ -76,6 +76,6 @@ class CollectiveTimes(TypedDict):
 
 @per_target
 def collective_times(views: Views) -> list[CollectiveTimes]:
-    if not views.value("SELECT true FROM kernels WHERE kind = 'communication' LIMIT 1"):
+    if not views.value("SELECT true FROM kernel_groups WHERE kind = 'communication' LIMIT 1"):
         return []
     return views.select(CollectiveTimes, "FROM collective_times ORDER BY ALL")

@@ -14,7 +14,7 @@ from inferprof.limits.model.small_kernels import small_traffic
 from inferprof.limits.work import Work
 from inferprof.views import Views
 from inferprof.views.steps.batches import batch_of, has_lengths
-from inferprof.views.steps.rows import RecordedStep
+from inferprof.views.steps.rows import RecordedStep, has_step_limits
 from inferprof.views.target.chips import chips
 from inferprof.views.target.model import served_models
 
@@ -133,7 +133,7 @@ def model_layers(views: Views) -> list[dict[str, Any]]:
 
 def time_apart(views: Views) -> str | list[Any]:
     """Without limits nothing is held against them, and the modules need not be found."""
-    if not views.value("SELECT true FROM step_costs LIMIT 1"):
+    if not has_step_limits(views):
         return []
     return """SELECT rank, device, step, sum(duration_ns) / 1000 AS apart_us FROM module_times
         WHERE module IN ('draft', 'vision') GROUP BY ALL"""

@@ -1,8 +1,9 @@
 """Steps as rows. The views that they come from say what each field means."""
 
+from collections.abc import Sequence
 from typing import TypedDict
 
-from inferprof.views import Views, per_capture, per_target
+from inferprof.views import Views, cached_per_capture, per_target
 
 _IN_TIME_ORDER = "ORDER BY rank, start_ns, step, device"
 
@@ -73,17 +74,30 @@ class StepQueue(TypedDict):
     cache_full: bool
 
 
-@per_capture
-def timed_steps(views: Views) -> list[TimedStep]:
-    return views.select(TimedStep, f"FROM step_times {_IN_TIME_ORDER}")
+def timed_steps(views: Views) -> Sequence[TimedStep]:
+    return _steps_without_limits(views)
 
 
 @per_target
 def limited_steps(views: Views) -> list[Step]:
+    if not has_step_limits(views):
+        return _steps_without_limits(views)
     return views.select(Step, f"FROM step_limits {_IN_TIME_ORDER}")
 
 
-@per_capture
+@per_target
+def has_step_limits(views: Views) -> bool:
+    return bool(views.value("SELECT true FROM step_costs LIMIT 1"))
+
+
+@cached_per_capture
+def _steps_without_limits(views: Views) -> list[Step]:
+    unknown = "NULL AS limit_us, NULL AS efficiency, NULL AS bound, NULL AS limit_note"
+    rows = f"SELECT *, measured_us AS model_us, {unknown} FROM step_times"
+    return views.select(Step, f"FROM ({rows}) {_IN_TIME_ORDER}")
+
+
+@cached_per_capture
 def step_queues(views: Views) -> list[StepQueue]:
     if not views.capture.has_files("step_requests"):
         return []

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from inferprof.capture.database import literal
 from inferprof.capture.intervals import Integers, parents
 from inferprof.capture.step_marks import STEP_RANGE
-from inferprof.views import Views, per_capture
+from inferprof.views import Views, cached_per_capture
 from inferprof.views.requests.in_flight import without_requests_ns
 
 NONE = -1
@@ -96,7 +96,7 @@ class StageTimes:
     """Process and thread."""
 
 
-@per_capture
+@cached_per_capture
 def stage_times(views: Views) -> StageTimes:
     """A step whose end was not recorded is left out."""
     return _stage_times(views, "FROM host_steps")

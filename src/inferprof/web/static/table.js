@@ -4,6 +4,7 @@ import { here, parameters, picked } from "./address.js";
 import { apiUrl, get } from "./api.js";
 import { choice } from "./controls.js";
 import { atEnd, clipped, el, hint, row } from "./dom.js";
+import { fitted } from "./fitting.js";
 import { label, number, signed, value } from "./format.js";
 import { isMeant } from "./parts/evidence.js";
 
@@ -54,7 +55,7 @@ export function table(names, rows, options = {}) {
     );
   const isSummed = footer.length > 0 && rows.length + footer.length > 2;
   const body = [el("tbody", rows.map(line)), isSummed && el("tfoot", footer.map(lastLine))];
-  return el("div.scroller", el("table", head, body));
+  return fitted(el("table", head, body), shown.slice(0, 2).join("-"));
 }
 
 /** Tables add the ranks up, while a finding is about the mean rank. This footer has both. */
