@@ -60,10 +60,8 @@ _OF_A_SERVER = {
     "Operators, compared": "/operators",
     "Executions, compared": "/operators?by=call",
 }
-_OF_ANOTHER_TARGET = {
-    "Overview, another chip": "/overview?chip=ascend-910b4",  # Many kernels beat its limits.
-    "Overview, a third chip": "/overview?chip=ascend-910b3",
-}
+_OTHER_CHIPS = ("ascend-910b4", "ascend-910b3", "h100")  # Many kernels beat the first one's limits.
+_CHOOSING_MS = 1000
 _GO = """async (url) => {
     const { go } = await import("/static/address.js");
     performance.clearResourceTimings();
@@ -128,11 +126,23 @@ def view(arguments: list, cache: Path, visits: dict[str, str]) -> None:
             tell("Cached start to Overview", since, page)
             page.wait_for_function("() => 'Plotly' in window")
             tell("The same to charts loaded", since)
-            for name, path in (visits | _OF_ANOTHER_TARGET).items():
+            for name, path in visits.items():
                 since = time.perf_counter()
                 page.evaluate(_GO, path)
                 tell(name, since, page)
                 assert not page.locator(".problem, .empty").all_inner_texts(), path
+            pick_chips(page)
+
+
+def pick_chips(page: Page) -> None:
+    page.evaluate(_GO, "/overview")
+    page.focus("#chip")
+    page.wait_for_timeout(_CHOOSING_MS)
+    for chip in _OTHER_CHIPS:
+        since = time.perf_counter()
+        page.select_option("#chip", chip)
+        tell(f"Overview for {chip}", since, page)
+        assert chip in page.locator(".stack").first.inner_text()
 
 
 def measure(table: Path, scratch: Path) -> None:

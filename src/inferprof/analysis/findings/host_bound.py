@@ -86,7 +86,7 @@ def _waits(run: Run, phase: str) -> list[LedgerRow]:
 
 
 def _too_few(run: Run, phase: str) -> bool:
-    return len({step["step"] for step in run.steps if step["phase"] == phase}) < FEWEST_STEPS
+    return run.extent.steps_by_phase[phase] < FEWEST_STEPS
 
 
 def _usual_idle_share(run: Run, phase: str) -> float:

@@ -1,6 +1,6 @@
 """What the rules look at. Times are those of one rank, so that their savings can be compared."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from statistics import fmean
@@ -36,18 +36,26 @@ class OperatorGroup(TypedDict):
     predicted_us: float
 
 
-class _Extent(NamedTuple):
+class Extent(NamedTuple):
     devices: int
     """Those with kernels."""
     stepping: int
     """The devices, and the ranks without kernels, that have steps."""
     recorded_us: list[list[float]]
     """Of each rank. Those with kernels and those without may be recorded for unlike times."""
+    steps_by_phase: Counter[str]
+    """Those that ranks share count once."""
+    ranks_by_phase: Counter[str]
+    """Of those with kernels. A phase may run in one pool only."""
 
 
 class Run:
     def __init__(self, views: Views) -> None:
         self.views = views
+
+    @cached_property
+    def extent(self) -> Extent:
+        return _extent(self.views)
 
     @cached_property
     def steps(self) -> list[TimedStep]:
@@ -65,17 +73,17 @@ class Run:
 
     @cached_property
     def devices(self) -> int:
-        return _extent(self.views).devices
+        return self.extent.devices
 
     @cached_property
     def whole_us(self) -> float:
         """The recorded time: in steps, or else from kernel to kernel, or else with a request."""
-        return max(map(max, _extent(self.views).recorded_us))
+        return max(map(max, self.extent.recorded_us))
 
     @cached_property
     def mean_rank_us(self) -> float:
         """As `whole_us`, but not the longest rank's. The ledger's shares are of this time."""
-        return max(map(fmean, _extent(self.views).recorded_us))
+        return max(map(fmean, self.extent.recorded_us))
 
     def covered_us(self, start_ns: str, length_ms: str) -> float:
         """The time in which any request was in the interval that these columns give."""
@@ -89,7 +97,7 @@ class Run:
     @cached_property
     def ledger(self) -> list[LedgerRow]:
         """With `total_us` as the mean of the ranks that can have such a row."""
-        all_ranks = _extent(self.views).stepping
+        all_ranks = self.extent.stepping
         with_kernels = self.devices if self.device_steps else 0
         counts: dict[str, int] = {Kind.STAGE: all_ranks - with_kernels}
         return [
@@ -128,10 +136,21 @@ class Run:
 
 
 @cached_per_capture
-def _extent(views: Views) -> _Extent:
+def _extent(views: Views) -> Extent:
     run = Run(views)
     devices, stepping = (len(per_device(rows, "kernels")) for rows in (run.device_times, run.steps))
-    return _Extent(devices, stepping, _recorded_us(run))
+    return Extent(
+        devices,
+        stepping,
+        _recorded_us(run),
+        _by_phase(run.steps, "step"),
+        _by_phase(run.device_steps, "rank"),
+    )
+
+
+def _by_phase(steps: _Records, column: str) -> Counter[str]:
+    """How many different values the column has."""
+    return Counter(phase for phase, _ in {(step["phase"], step[column]) for step in steps})
 
 
 def _recorded_us(run: Run) -> list[list[float]]:

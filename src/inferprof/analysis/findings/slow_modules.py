@@ -1,6 +1,5 @@
 """The modules that take longest beyond what good kernels reach on this chip."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from inferprof.analysis.findings.base import Command, Finding
@@ -26,11 +25,8 @@ def slow_modules(run: Run) -> Iterator[Finding]:
     rows = sorted(
         filter(worth_tuning, module_rows(run.views)), key=lambda row: -(row["gain_us"] or 0)
     )
-    # A phase may run in one pool only.
-    pairs = {(step["phase"], step["rank"]) for step in run.device_steps}
-    ranks = Counter(phase for phase, _ in pairs)
     for row in rows[:_MOST]:
-        gain_us = (row["gain_us"] or 0) / (ranks[row["phase"]] or run.devices)
+        gain_us = (row["gain_us"] or 0) / (run.extent.ranks_by_phase[row["phase"]] or run.devices)
         if gain_us >= _SHARE * run.whole_us:
             yield _finding(row, gain_us)
 

@@ -1,6 +1,6 @@
 """The ledger: each phase's step time, in parts that add up to it."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
 from typing import Any, TypedDict, TypeVar
@@ -37,22 +37,22 @@ class LedgerRow(TypedDict):
 
 @per_target
 def ledger(views: Views) -> list[LedgerRow]:
-    by_device = _by_device(limited_steps(views))
     totals_ns: dict[Account, Any] = defaultdict(float)
-    for device, steps in by_device.items():
+    counts = np.zeros(len(PHASES), np.int64)
+    for device, steps in _by_device(limited_steps(views)).items():
         phase = np.array([PHASES.index(step["phase"]) for step in steps])
+        counts += np.bincount(phase, minlength=len(PHASES))
         if filled := _breakdowns(views).get(device):
             entries = [*_compute_entries(views, filled, steps, phase), *filled.other_ns]
         else:
             entries = [*_stage_entries(host_of(views), steps, _windows(views, steps))]
         for part, times_ns in entries:
             totals_ns[part] += np.bincount(phase, times_ns, len(PHASES))
-    counts = Counter(step["phase"] for steps in by_device.values() for step in steps)
     return [
         row
         for at, name in enumerate(PHASES)
         for row in _rows(
-            name, {part: float(ns[at]) for part, ns in totals_ns.items()}, counts[name]
+            name, {part: float(ns[at]) for part, ns in totals_ns.items()}, int(counts[at])
         )
     ]
 

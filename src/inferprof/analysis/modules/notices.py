@@ -6,9 +6,6 @@ from inferprof.text.durations import duration
 from inferprof.views import Views, per_target
 
 _WORTH_A_WARNING = 0.05
-_OUTLIER_FACTOR = 3
-# The share of its phase's step that an outlier must add.
-_OUTLIER_SHARE = 0.01
 
 
 @per_target
@@ -52,22 +49,15 @@ def module_notices(views: Views) -> list[Notice]:
 
 def _outlier_notices(views: Views) -> list[Notice]:
     found = views.rows(
-        f"""WITH compared AS (
-            SELECT *, (in_layers_ns - slowest_layer_ns) / nullif(layers - 1, 0) AS usual_ns,
-                sum(duration_ns) OVER (PARTITION BY rank, step) AS step_ns
-            FROM module_times)
-        SELECT *, count(*) OVER () AS outliers FROM compared
-        WHERE layers > 3 AND module LIKE '%proj' AND module NOT LIKE 'experts%' AND step NOT NULL
-            AND slowest_layer_ns > {_OUTLIER_FACTOR} * usual_ns
-            AND slowest_layer_ns - usual_ns > {_OUTLIER_SHARE} * step_ns
-        ORDER BY slowest_layer_ns - usual_ns DESC, rank, step LIMIT 1"""
+        """SELECT *, count(*) OVER () AS outliers FROM outlier_layers
+        ORDER BY duration_us - usual_us DESC, rank, step LIMIT 1"""
     )
     return [
         note(
             "outlier_layer",
-            f"{row['module']} took {duration(row['slowest_layer_ns'] / 1000)} in layer "
-            f"{row['slowest_layer']} of step {row['step']} on rank {row['rank']}, and "
-            f"{duration(row['usual_ns'] / 1000)} in the other layers.",
+            f"{row['module']} took {duration(row['duration_us'])} in layer "
+            f"{row['layer']} of step {row['step']} on rank {row['rank']}, and "
+            f"{duration(row['usual_us'])} in the other layers.",
             row["outliers"],
         )
         for row in found

@@ -89,7 +89,7 @@ def _query(by: str, where: str) -> str:
     held = "sum(duration_us) FILTER (limit_us NOT NULL)"
     place = "layer" if by == "layer" else "NULL::BIGINT"
     return f"""
-        WITH chosen AS (FROM {_GROUPINGS[by]} WHERE {where}),
+        WITH chosen AS NOT MATERIALIZED (FROM {_GROUPINGS[by]} WHERE {where}),
         ranks AS (
             SELECT phase, count(DISTINCT (device, step)) FILTER (step NOT NULL) AS steps,
                 sum(duration_us) AS rank_us, list(DISTINCT {place}) AS own_layers

@@ -1,7 +1,9 @@
 -- Each module of each step with its limit. This is the one place that decides a module's limit. It
 -- is the model's where that is known, and else that of the kernels' shapes.
 -- Cached: yes
-WITH present AS (SELECT rank, step, list(module) AS modules FROM module_times GROUP BY ALL),
+WITH present AS (
+    SELECT rank, step, list(module) AS modules
+    FROM module_times SEMI JOIN step_costs USING (rank, step) GROUP BY ALL),
 -- A module that has no kernel of its own was fused into another, which then takes over its work.
 hosted AS (
     SELECT costs.*, list_filter([module] || CASE

@@ -1,7 +1,10 @@
 """What every page needs to know of the capture, and the report."""
 
+from importlib import import_module
+
 from fastapi import APIRouter, Response
 
+from inferprof.system.databases import start_ahead
 from inferprof.web import html_report
 from inferprof.web.routes.answers import as_json
 from inferprof.web.routes.parameters import TheExplorer, TheWorkspace
@@ -40,6 +43,15 @@ def overview(workspace: TheWorkspace, explorer: TheExplorer) -> Response:
             "codes": [notice["code"] for notice in found["notices"]],
         }
     )
+
+
+@router.get("/ready")
+def get_ready(explorer: TheExplorer) -> Response:
+    """Loads, while the user picks a chip, all that the next report shares with this one."""
+    html_report.overview(explorer.report())
+    import_module("inferprof.views.kernels.costs")  # the planner, which cached limits do not need
+    start_ahead()
+    return as_json({})
 
 
 @router.get("/report.html")
