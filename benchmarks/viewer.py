@@ -139,6 +139,7 @@ def pick_chips(page: Page) -> None:
     page.focus("#chip")
     page.wait_for_timeout(_CHOOSING_MS)
     for chip in _OTHER_CHIPS:
+        page.evaluate("performance.clearResourceTimings()")
         since = time.perf_counter()
         page.select_option("#chip", chip)
         tell(f"Overview for {chip}", since, page)

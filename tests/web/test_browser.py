@@ -275,6 +275,13 @@ def test_a_table_keeps_its_scroll_and_outlives_the_baseline(page, compared):
     expect(page.locator("th[aria-sort]")).to_have_text("Total")
 
 
+def test_the_next_report_is_prepared_while_a_chip_is_picked(page, compared):
+    page.goto(f"{compared}/overview")
+    with page.expect_response("**/api/ready") as prepared:
+        page.get_by_label("Chip").focus()
+    assert prepared.value.ok
+
+
 def test_a_wide_table_fits_a_laptop_and_shows_the_rest_on_request(page, compared):
     page.set_viewport_size({"width": 1280, "height": 900})
     page.goto(f"{compared}/operators?by=call&alone=1&sort=stream:asc")
