@@ -27,6 +27,8 @@ _OPTIMIZERS_FOR_QUERIES = {
     *_OPTIMIZERS_FOR_READERS,
     *("expression_rewriter", "join_order", "deliminator", "top_n"),
 }
+_PARSED_KEPT = 1000
+_parsed: dict[str, list[duckdb.Statement]] = {}
 _scratch_numbers = count()
 
 
@@ -63,6 +65,15 @@ def optimize_less(db: Connection, kept: set[str] = _OPTIMIZERS_FOR_QUERIES) -> C
     """Turns off all other optimizers in the whole instance, for data under SMALL_BYTES."""
     known = {name for (name,) in db.execute("FROM duckdb_optimizers()").fetchall()}
     return db.execute(f"SET disabled_optimizers = {literal(','.join(known - kept))}")
+
+
+def parsed(db: Connection, sql: str) -> list[duckdb.Statement]:
+    """Parsing is a seventh of a small source's work, and most statements are those of the last."""
+    if (statements := _parsed.get(sql)) is None:
+        if len(_parsed) >= _PARSED_KEPT:
+            _parsed.clear()
+        statements = _parsed[sql] = db.extract_statements(sql)
+    return statements
 
 
 def create_view(name: str, query: str) -> str:

@@ -51,7 +51,7 @@ class TableWriter:
             if small
             else database.connect(self.scratch / "spill", memory_mb, self.threads)
         )
-        self.db.execute("SET preserve_insertion_order = false")
+        self.execute("SET preserve_insertion_order = false")
         self._file_numbers = itertools.count()
         self.files: dict[str, list[Path]] = defaultdict(list)
         self.id_offsets: dict[Path, int] = {}
@@ -71,8 +71,13 @@ class TableWriter:
             self._closing.close()
             shutil.rmtree(self.scratch)
 
+    def execute(self, sql: str) -> database.Connection:
+        for statement in database.parsed(self.db, sql):
+            self.db.execute(statement)
+        return self.db
+
     def rows(self, query: str) -> list[tuple[Any, ...]]:
-        return self.db.execute(query).fetchall()
+        return self.execute(query).fetchall()
 
     def value(self, query: str) -> Any:
         """The first cell of the result, or None if it has no rows."""
@@ -84,11 +89,11 @@ class TableWriter:
         if not self._small:
             statement = f"""SET disabled_optimizers = 'build_side_probe_side,join_order';
                 {statement}; RESET disabled_optimizers"""
-        self.db.execute(statement)
+        self.execute(statement)
 
     def load(self, name: str, types: Mapping[str, str], rows: Iterable[Mapping[str, Any]]) -> None:
         """Make a scratch table with these SQL `types` from rows that Python computed."""
-        self.db.execute(f"CREATE OR REPLACE TABLE {name} AS {self._as_query(types, rows)}")
+        self.execute(f"CREATE OR REPLACE TABLE {name} AS {self._as_query(types, rows)}")
 
     def _as_query(self, types: Mapping[str, str], rows: Iterable[Mapping[str, Any]]) -> str:
         """It holds until the next call."""
@@ -102,12 +107,12 @@ class TableWriter:
 
     def view(self, name: str, query: str) -> None:
         """Name a query, which each use runs anew."""
-        self.db.execute(database.create_view(name, query))
+        self.execute(database.create_view(name, query))
 
     def define(self, name: str, query: str) -> None:
         """Name a query that is cheap to run again. Of a small source, planning it is the cost."""
         if self._small:
-            self.db.execute(f"CREATE OR REPLACE TABLE {name} AS {query}")
+            self.execute(f"CREATE OR REPLACE TABLE {name} AS {query}")
         else:
             self.view(name, query)
 
@@ -191,4 +196,4 @@ class TableWriter:
             self._copy(self._as_query(types, rows), self.new_file(table))
 
     def _copy(self, query: str, path: Path, options: str = _PARQUET_OPTIONS) -> None:
-        self.db.execute(f"COPY ({query}) TO {literal(str(path))} ({options})")
+        self.execute(f"COPY ({query}) TO {literal(str(path))} ({options})")

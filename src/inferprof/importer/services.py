@@ -72,7 +72,7 @@ def join_kernels(capture: TableWriter) -> None:
     """The service's steps replace those that the operator capture marks or suggests."""
     for table in ("steps", "spans", "devices"):
         capture.view(f"all_{table}", capture.scan(table))
-    capture.db.execute(
+    capture.execute(
         """
         -- Under a single scheduler, a rank whose worker was not recorded ran the same steps.
         CREATE TABLE workers AS
@@ -121,7 +121,7 @@ def _give_kernels_their_steps(capture: TableWriter) -> None:
         stored = database.read_parquet([path])
         counters = capture.counters_in("kernels", stored)
         for first in range(0, capture.value(f"SELECT count(*) {stored}") or 1, _SLICE_KERNELS):
-            capture.db.execute(
+            capture.execute(
                 f"""CREATE OR REPLACE VIEW slice AS {stored}
                 WHERE file_row_number BETWEEN {first} AND {first + _SLICE_KERNELS - 1};
 

@@ -44,7 +44,7 @@ def with_sizes(
     part.load("transits", {"name": "VARCHAR", "transit": "BIGINT"}, rows)
     cases = "".join(f" WHEN '{number}' THEN {size}" for number, size in groups.items())
     by_group = f"CASE lpad(process_group, 3, '0'){cases} END" if groups else "NULL"
-    part.db.execute(
+    part.execute(
         f"""CREATE TABLE sizes AS
         SELECT DISTINCT ON (id) id, coalesce(nullif(ranks, 0), {by_group}) AS group_size,
             -- HCCL counts one rank's piece of what is gathered or scattered.

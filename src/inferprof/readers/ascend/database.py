@@ -47,7 +47,7 @@ def read(source: Source, part: Part) -> None:
         ranks = (export.first("RANK_DEVICE_MAP", "rankId"), _rank_in_name(source))
         chip, host = export.first("NPU_INFO", "name"), export.first("HOST_INFO", "hostName")
     rank, level = describe_rank(source, part, *ranks)
-    part.db.execute("CREATE TABLE words AS SELECT id, nullif(value, 'N/A') AS word FROM strings")
+    part.execute("CREATE TABLE words AS SELECT id, nullif(value, 'N/A') AS word FROM strings")
     _write_spans(part, rank)
     counters = _gather_counters(part)
     staged = _gather_tasks(part, rank)
@@ -158,7 +158,7 @@ def _gather_counters(part: Part) -> list[str]:
             only = f"CASE count(*) {rows} WHEN 1 THEN max(value) {rows} END"
             cells.append(f"{only} / {1000 if is_time else 1} AS {name}")
             names.append(name)
-    part.db.execute(f"CREATE TABLE task_counters AS SELECT {', '.join(cells)} FROM pmu GROUP BY 1")
+    part.execute(f"CREATE TABLE task_counters AS SELECT {', '.join(cells)} FROM pmu GROUP BY 1")
     repeated = "SELECT globalTaskId FROM pmu GROUP BY globalTaskId, name HAVING count(*) > 1"
     if count := part.value(f"SELECT count(DISTINCT globalTaskId) FROM ({repeated})"):
         message = (

@@ -79,8 +79,8 @@ def note_full(writer: Any, names: set[str]) -> None:
     writer.add_key_value_metadata({_FULL_KEY: json.dumps(sorted(names))})
 
 
-def _noted_full(staged: Path) -> set[str]:
-    return set(json.loads((pq.read_metadata(staged).metadata or {}).get(_FULL_KEY, "[]")))
+def _noted_full(footer: Any) -> set[str]:
+    return set(json.loads((footer.metadata or {}).get(_FULL_KEY, "[]")))
 
 
 def store(part: Part, placed: str, staged: Sequence[Path], counters: Sequence[str]) -> None:
@@ -92,8 +92,9 @@ def store(part: Part, placed: str, staged: Sequence[Path], counters: Sequence[st
     ids = ids[order]
     labels = part.db.sql(f"SELECT {', '.join(_LABELLED)} FROM labels ORDER BY label")
     labels = labels.to_arrow_table().cast(pa.schema(dict.fromkeys(_LABELLED, TEXT)))
+    footers = {path: pq.read_metadata(path) for path in staged}
     # Parquet is a third quicker with columns that can have no null.
-    full = {"id"}.union(set.intersection(*map(_noted_full, staged)))
+    full = {"id"}.union(set.intersection(*map(_noted_full, footers.values())))
     for table in (decided, labels):
         full = full.difference(table.column_names) | full_columns(table)
     fields = (*_FIELDS, *(pa.field(name, _COUNTER) for name in counters))
@@ -119,15 +120,14 @@ def store(part: Part, placed: str, staged: Sequence[Path], counters: Sequence[st
             for group in groups:
                 writer.write_table(kernels_of(group))
 
-    shares = [each for each in np.array_split(_row_groups(staged), part.threads) if len(each)]
+    shares = [each for each in np.array_split(_row_groups(footers), part.threads) if len(each)]
     with ThreadPoolExecutor(part.threads) as pool:
         list(pool.map(write, [part.new_file("kernels") for _ in shares], shares))
 
 
-def _row_groups(staged: Sequence[Path]) -> list[Any]:
+def _row_groups(footers: Mapping[Path, Any]) -> list[Any]:
     groups = []
-    for file_number, path in enumerate(staged):
-        metadata = pq.read_metadata(path)
+    for file_number, (path, metadata) in enumerate(footers.items()):
         sizes = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
         first_ids = accumulate(sizes, initial=file_number * ROW_NUMBERS_PER_FILE)
         groups += [_RowGroup(path, metadata, *each) for each in enumerate(first_ids)][:-1]

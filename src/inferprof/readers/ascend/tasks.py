@@ -84,7 +84,7 @@ def _launch_time(part: Part) -> str:
 
 def _without_twins(part: Part, tasks: str) -> str:
     """A collective that runs on vector or AI CPU cores is listed again as a kernel of theirs."""
-    part.db.execute(
+    part.execute(
         f"""
         CREATE TABLE twins AS
         WITH helpers AS (
@@ -103,7 +103,7 @@ def _without_twins(part: Part, tasks: str) -> str:
 
 def _with_waits(part: Part, tasks: str) -> str:
     """The vendor's wait time, which only its CSV files record."""
-    part.db.execute(
+    part.execute(
         f"""CREATE TABLE waits AS
         SELECT id, greatest(0, start_ns - lag(start_ns + duration_ns)
             OVER (PARTITION BY device ORDER BY start_ns, id)) AS wait_ns
@@ -117,7 +117,7 @@ def _label(part: Part, tasks: str) -> bool:
 
     Returns whether any task communicates.
     """
-    part.db.execute(
+    part.execute(
         f"""
         CREATE TABLE typed AS
         SELECT {_LABEL_KEY} AS label_key, name, unit, type IS NULL AS guessed,

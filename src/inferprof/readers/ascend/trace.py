@@ -85,7 +85,7 @@ def add_host_side(files: Sequence[File], rank: int, part: Part) -> str:
         part.warn("timeline_unrelated", message, 1)
         return "FROM tasks"
     _write_host_side(part, rank)
-    part.db.execute(
+    part.execute(
         """CREATE TABLE launches AS
         SELECT start_ns, min(launch_ns) AS launch_ns, min(launch_id) AS launch_id,
             min(operator_id) AS operator_id
@@ -101,7 +101,7 @@ def _write_host_side(part: Part, rank: int) -> None:
 
 
 def _define_views(part: Part, rank: int) -> None:
-    part.db.execute(
+    part.execute(
         rf"""
         CREATE TABLE tracks AS
         SELECT pid, max(TRY(args->>'name')) FILTER (name = 'process_name') AS track,

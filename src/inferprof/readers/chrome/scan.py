@@ -108,7 +108,7 @@ def _ends(part: Part) -> Iterator[dict[str, int]]:
     """For each begin event, the time of its end."""
     open_events: dict[tuple[str, str], list[int]] = defaultdict(list)
     unmatched = 0
-    result = part.db.execute(
+    result = part.execute(
         "SELECT ph, pid, tid, n, start_ns FROM scanned WHERE ph IN ('B', 'E') ORDER BY start_ns, n"
     )
     while rows := result.fetchmany(10_000):

@@ -30,7 +30,7 @@ def with_collectives(part: Part, work: str, *, communicates: bool) -> str:
 
 def _describe(part: Part) -> None:
     described = "name, operator, input_shapes, input_dtypes, message"
-    part.db.execute(
+    part.execute(
         f"""
         CREATE TABLE exchanges AS
         WITH calls AS (
@@ -61,7 +61,7 @@ def _describe(part: Part) -> None:
 
 def _mark_transfers(part: Part, spans: str) -> None:
     """The copies and sends that a thread launched while it was moving a KV cache."""
-    part.db.execute(
+    part.execute(
         f"""
         CREATE TABLE transfers AS
         WITH moving AS (

@@ -13,7 +13,7 @@ from inferprof.readers.kernels.collectives import operation_of
 def write_self_times(part: Part) -> None:
     _lay_out_self_times(part)
     operators.describe(part, "described", "SELECT id FROM operators")
-    part.db.execute(
+    part.execute(
         f"""
         CREATE TABLE classes AS
         SELECT name, {class_of("name", "NULL")} AS class,

@@ -47,14 +47,14 @@ def _waits_for_nothing(part: Part) -> None:
 
 
 def _intervals(part: Part, source: str) -> tuple[Any, Any]:
-    found = part.db.execute(f"SELECT start_ns, start_ns + duration_ns AS end_ns {source}")
+    found = part.execute(f"SELECT start_ns, start_ns + duration_ns AS end_ns {source}")
     columns = found.fetchnumpy()
     return columns["start_ns"], columns["end_ns"]
 
 
 def _launches_without_kernels(part: Part) -> None:
     """Such a launch's work would have run between the work launched before and after it."""
-    part.db.execute(
+    part.execute(
         f"""
         CREATE TABLE empty_launches AS
         WITH calls AS (
@@ -101,7 +101,7 @@ def _partial_replays(part: Part) -> None:
     """Decode steps of one batch size replay the same graphs, and so as many kernels."""
     if not part.value("SELECT true FROM launches WHERE replayed LIMIT 1"):
         return
-    part.db.execute(
+    part.execute(
         f"""
         CREATE TABLE partial_steps AS
         WITH sized AS (

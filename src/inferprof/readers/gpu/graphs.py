@@ -109,7 +109,7 @@ def _captured_graphs(part: Part, traces: CaptureTraces) -> Iterator[_Graph]:
 
 
 def _graphs_in(capture: Part) -> Iterator[_Graph]:
-    capture.db.execute(
+    capture.execute(
         f"""
         CREATE TABLE captured_calls AS
         WITH edges AS (
@@ -156,4 +156,4 @@ def _write_matches(
             FROM replay_nodes AS kernel JOIN matches USING (rank, correlation)
             JOIN graph_nodes AS node ON node.id = first - position
             WHERE operator NOT NULL"""
-    part.db.execute(f"CREATE TABLE replayed_operators AS {query}")
+    part.execute(f"CREATE TABLE replayed_operators AS {query}")

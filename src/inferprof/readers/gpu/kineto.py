@@ -95,7 +95,7 @@ def _define_views(trace: Trace, part: Part) -> None:
         FROM events WHERE rank NOT NULL AND {_has_start(part)}
             AND (duration_ns NOT NULL OR cat IN {_API_CALLS})""",
     )
-    part.view(
+    part.define(
         "host_events",
         f"""SELECT *, pid AS process, tid AS thread,
             CASE WHEN cat IN {_RANGES_AND_FRAMES} AND {is_kv_transfer("name")} THEN 'kv_transfer'

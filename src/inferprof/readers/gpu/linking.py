@@ -54,7 +54,7 @@ def link(part: Part, captures: graphs.CaptureTraces = ()) -> None:
 
 def _find_launches(part: Part) -> None:
     """One row per correlation id that has device work. A graph's operator is not its kernels'."""
-    part.db.execute(
+    part.execute(
         """
         CREATE TABLE launch_calls AS
         SELECT id, rank, thread, correlation, start_ns, duration_ns,
@@ -66,7 +66,7 @@ def _find_launches(part: Part) -> None:
     )
     operators.find_launchers(part, "eager_calls")
     _link_by_external_id(part)
-    part.db.execute(
+    part.execute(
         """
         CREATE TABLE launches AS
         SELECT rank, correlation, min(start_ns) AS launch_ns, bool_or(replayed) AS replayed,
@@ -91,7 +91,7 @@ def _place_in_graphs(part: Part, *, replays: bool) -> None:
                 row_number() OVER (PARTITION BY launch_id ORDER BY start_ns, id) - 1
                     AS graph_position
             FROM nodes JOIN (FROM replays JOIN graphs USING (rank, kernels)) USING (launch_id)"""
-    part.db.execute(f"CREATE TABLE graph_places AS {query}")
+    part.execute(f"CREATE TABLE graph_places AS {query}")
 
 
 def _link_by_external_id(part: Part) -> None:
@@ -101,7 +101,7 @@ def _link_by_external_id(part: Part) -> None:
     if not part.value(f"SELECT true {strays} LIMIT 1"):
         return
     external_id = """TRY(coalesce(args->>'$."External id"', args->>'$."external id"'))"""
-    part.db.execute(
+    part.execute(
         f"""
         INSERT INTO launchers
         SELECT launch.id, operator.id

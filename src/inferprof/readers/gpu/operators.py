@@ -52,7 +52,7 @@ def nest(part: Part, leaves: str | None = None) -> dict[str, Any]:
     query = f"SELECT {cells}, false AS is_leaf FROM operators"
     if leaves:
         query += f" UNION ALL SELECT {cells}, true FROM {leaves}"
-    nested: dict[str, Any] = part.db.execute(
+    nested: dict[str, Any] = part.execute(
         f"FROM ({query}) ORDER BY thread, start_ns, end_ns DESC, is_leaf, id"
     ).fetchnumpy()
     nested["parent"] = parents(nested["thread"], nested["end_ns"])

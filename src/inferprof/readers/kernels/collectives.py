@@ -30,12 +30,12 @@ KV_TRANSFER = (
 
 def operation_of(*names: str) -> str:
     """SQL for `kernels.operation`, from the first of these SQL texts that tells it."""
-    cases = (
-        f"WHEN regexp_matches({name}, {literal(pattern)}, 'i') THEN '{operation}'"
-        for name in names
+    cases = " ".join(
+        f"WHEN regexp_matches(told, {literal(pattern)}, 'i') THEN '{operation}'"
         for operation, pattern in _OPERATIONS.items()
     )
-    return f"CASE {' '.join(cases)} ELSE 'other' END"
+    each = f"list_transform([{', '.join(names)}], lambda told: CASE {cases} END)"
+    return f"coalesce(list_any_value({each}), 'other')"
 
 
 def bytes_of_type(dtype: str) -> str:

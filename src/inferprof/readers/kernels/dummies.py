@@ -15,7 +15,7 @@ LEAST_SHARE = 0.8
 
 def dummy_batches(part: Part, rank: int, after: list[int], matmuls_per_step: int) -> list[Mark]:
     """Those launched after the ranges of these steps, from the scratch table `placed`."""
-    found = part.db.execute(
+    found = part.execute(
         f"""SELECT step, at_ns, multiplies, samples FROM placed
         WHERE rank = {rank} AND NOT inside AND step IN (SELECT unnest({after}))
         ORDER BY at_ns, id"""

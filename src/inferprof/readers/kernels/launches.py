@@ -71,7 +71,7 @@ def _add_dummy_batches(part: Part, marks: Marks) -> bool:
 def _drop_empty_steps(part: Part, marks: Marks) -> None:
     """vLLM marks a step for no requests when it only has finished ones to forget."""
     if any(mark.batch.requests == 0 for steps in marks.values() for mark in steps):
-        part.db.execute(
+        part.execute(
             """DELETE FROM marks WHERE requests = 0
             AND (rank, step) NOT IN (SELECT (rank, step) FROM placed WHERE runs_model AND inside)"""
         )

@@ -88,7 +88,7 @@ def _edges(part: Part, where: str, first_ns: int, last_ns: int, training: bool) 
 
 def _sequence(part: Part, where: str, *, training: bool) -> tuple[Integers, Sequence]:
     """One device's compute kernels, and the time that puts each in its place."""
-    columns: Any = part.db.execute(
+    columns: Any = part.execute(
         f"""SELECT at_ns, start_ns, start_ns + duration_ns AS end_ns, hash(identity) AS kernel,
             class = 'attention' AS attention, class = 'sampling' AS sampling,
             class = 'embedding' AS embedding

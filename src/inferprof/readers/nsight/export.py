@@ -71,7 +71,7 @@ def _copy_tables(export: Database) -> None:
 
 def _number_ranks(source: Source, part: Part) -> None:
     """Processes that used a GPU come first, in the order of the GPUs that they used most."""
-    part.db.execute(
+    part.execute(
         f"""
         CREATE VIEW listed AS
         SELECT *, 4 * row_id AS id FROM cuda_kernels UNION ALL BY NAME
@@ -92,7 +92,7 @@ def _number_ranks(source: Source, part: Part) -> None:
         FROM activities GROUP BY global_id"""
     )
     if part.value("SELECT count(*) FROM processes") == 1 and rank_in_path(source.path) is not None:
-        part.db.execute(f"UPDATE processes SET rank = {part.choose_rank(None, source.path)}")
+        part.execute(f"UPDATE processes SET rank = {part.choose_rank(None, source.path)}")
 
 
 def _define_views(part: Part) -> None:
@@ -133,7 +133,7 @@ def _define_views(part: Part) -> None:
         WHERE start NOT NULL
             AND (eventType IN {_NVTX_RANGES} AND "end" NOT NULL OR eventType = {_NVTX_MARK})""",
     )
-    part.db.execute(
+    part.execute(
         f"""CREATE VIEW operators AS FROM nvtx WHERE category = 'operator';
 
         CREATE VIEW synchronisations AS

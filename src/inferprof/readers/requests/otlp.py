@@ -76,7 +76,7 @@ class _Document(msgspec.Struct, rename="camel"):
 def read(source: Source, part: Part) -> None:
     part.load("sent", _TYPES, _spans(source, part))
     # An exporter that retries sends a span twice.
-    part.db.execute(
+    part.execute(
         """
         CREATE TABLE otlp AS SELECT DISTINCT * FROM sent;
         CREATE TABLE roots AS

@@ -58,7 +58,7 @@ def write(source: Source, part: Part, events: Iterable[Event], gpus: Mapping[int
     types = dict.fromkeys(Event.__annotations__, "BIGINT") | {"category": "TEXT", "name": "TEXT"}
     numbered = ({**event, "id": number} for number, event in enumerate(events))
     part.load("records", {**types, "id": "BIGINT"}, numbered)
-    part.db.execute(
+    part.execute(
         f"""
         CREATE VIEW timed AS
         SELECT * REPLACE (coalesce(name, 'unknown') AS name, thread::VARCHAR AS thread),

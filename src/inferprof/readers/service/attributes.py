@@ -57,7 +57,7 @@ def decode(part: Part) -> None:
         f"""coalesce({", ".join(f'found."{key}"' for key in keys)}) AS {column}"""
         for column, (_, *keys) in _ATTRIBUTES.items()
     )
-    part.db.execute(_MACROS)
+    part.execute(_MACROS)
     part.stage(
         "decoded",
         f"""SELECT process, thread, coalesce(name, found.name, 'unnamed') AS name, mistimed,

@@ -53,7 +53,7 @@ def read_batches(part: Part, opener: str | None, framework: Framework) -> None:
         FROM log JOIN lanes USING (process, thread)
         WHERE {opens} AND rid IS DISTINCT FROM '[]' AND ({has_work})""",
     )
-    part.db.execute(
+    part.execute(
         """CREATE TABLE formed AS
         SELECT lane, start_ns, any_value(process) AS process, any_value(declared) AS declared,
             any_value(key_of(ids)) FILTER (ids NOT NULL) AS key
@@ -61,7 +61,7 @@ def read_batches(part: Part, opener: str | None, framework: Framework) -> None:
     )
     if framework.replicates_scheduler:
         _drop_replicas(part)
-    part.db.execute(
+    part.execute(
         """CREATE TABLE batches AS
         SELECT *, row_number() OVER (ORDER BY lane, start_ns) - 1 AS batch,
             row_number() OVER (PARTITION BY lane ORDER BY start_ns) - 1 AS step
@@ -74,7 +74,7 @@ def read_batches(part: Part, opener: str | None, framework: Framework) -> None:
 
 def _drop_replicas(part: Part) -> None:
     """Of schedulers that mostly form the same batches, the first stands for all."""
-    part.db.execute(
+    part.execute(
         """DELETE FROM formed WHERE lane IN (
             SELECT lane FROM (
                 SELECT lane, lane > min(lane) OVER (PARTITION BY key, declared) AS repeats
@@ -109,7 +109,7 @@ def _correct_for_node_roles(part: Part) -> None:
     and the earlier ones wait for its KV cache. What a prefill node calls decoding makes no token.
     """
     roles = " ".join(f"WHEN '{name}' THEN '{role}'" for name, role in NODE_ROLES.items())
-    part.db.execute(
+    part.execute(
         f"""
         CREATE TABLE corrected AS
         WITH nodes AS (

@@ -6,7 +6,7 @@ from inferprof.readers.service.requests import WAITING
 
 def write_counters(part: Part) -> None:
     # A sample goes to the first rank of the scheduler on its thread, or else in its process.
-    part.db.execute(
+    part.execute(
         """
         CREATE TABLE samples AS
         WITH by_lane AS (SELECT DISTINCT lane, process, rank FROM placed_batches),

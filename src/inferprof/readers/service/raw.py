@@ -35,7 +35,7 @@ _MESSAGE_AS_JSON = r"""
 
 
 def read(source: Source, part: Part) -> None:
-    part.db.execute(_MESSAGE_AS_JSON)
+    part.execute(_MESSAGE_AS_JSON)
     processes: list[Process] = []
     queries, failures = [], []
     for file in _without_copies(source.files):

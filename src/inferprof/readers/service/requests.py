@@ -18,7 +18,7 @@ FASTEST_TOKEN_NS = 100_000
 def write_requests(part: Part) -> None:
     follow_steps(part)
     _follow_events(part)
-    part.db.execute(
+    part.execute(
         f"""
         CREATE TABLE followed_requests AS
         WITH known AS (
@@ -64,7 +64,7 @@ def _is_whole_answer(event: str) -> str:
 
 def follow_steps(part: Part) -> None:
     """Make the scratch tables `request_steps`, a row per request, and `preemptions`."""
-    part.db.execute(
+    part.execute(
         """
         CREATE TABLE runs AS
         SELECT request, min(start_ns) AS first_step_ns, max(start_ns) AS last_step_ns,
@@ -103,7 +103,7 @@ def _follow_events(part: Part) -> None:
     closing = f"({among(ENDINGS)} OR last_response = 1)"
     columns = """process, name, start_ns, end_ns, queue, last_response, streamed, input_tokens,
         output_tokens"""
-    part.db.execute(
+    part.execute(
         f"""
         CREATE TABLE request_events AS
         WITH events AS (

@@ -56,7 +56,7 @@ def write_steps(part: Part, processes: Sequence[Process], form: str) -> None:
 def _load_processes(part: Part, processes: Sequence[Process]) -> None:
     rows = ({"process": n, "pid": each.pid, "host": each.host} for n, each in enumerate(processes))
     part.load("processes", _PROCESS_TYPES, rows)
-    part.db.execute(
+    part.execute(
         """CREATE TABLE lanes AS
         SELECT *, row_number() OVER (ORDER BY process, thread) AS lane
         FROM (SELECT DISTINCT process, thread FROM log)"""
@@ -71,7 +71,7 @@ def _stage_names(framework: Framework, names: Collection[str], opener: str | Non
 def _write_spans(part: Part, framework: Framework, stages: Collection[str]) -> None:
     """A scheduler's spans go to its first rank."""
     of_step = f"duration_ns > 0 AND NOT {among(('unnamed', *MARKERS, *REQUEST_EVENTS))}"
-    part.db.execute(
+    part.execute(
         """CREATE TABLE placed_batches AS
         SELECT batches.*, rank FROM batches JOIN ranks ON leads AND scheduler = lane"""
     )
@@ -151,7 +151,7 @@ def _total(value: str, phase: str | None = None) -> str:
 
 def _time_batches(part: Part, has_model_call: bool) -> None:
     """`host_ns` runs to the end of the last stage, and is null if the step's end is not seen."""
-    part.db.execute(
+    part.execute(
         f"""
         CREATE TABLE timed_batches AS
         WITH staged AS (
@@ -171,7 +171,7 @@ def _time_batches(part: Part, has_model_call: bool) -> None:
     )
     filled = part.value("SELECT median(host_ns / (next_ns - start_ns)) FROM timed_batches")
     if not has_model_call and filled is not None and filled < _DISPATCH_SHARE:
-        part.db.execute("UPDATE timed_batches SET host_ns = NULL")
+        part.execute("UPDATE timed_batches SET host_ns = NULL")
         part.note(
             "no_worker_stages",
             "The workers' stages are not recorded, so the model's time is in the gap that ends "

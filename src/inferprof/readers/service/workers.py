@@ -76,7 +76,7 @@ def read_schedulers(part: Part, model_call: str) -> list[Scheduler]:
     for lane, process, first in part.rows(
         "SELECT lane, process, min(batch) FROM batches GROUP BY ALL ORDER BY 1"
     ):
-        columns = part.db.execute(
+        columns = part.execute(
             f"""SELECT start_ns, coalesce(key, {NO_KEY}) AS key FROM batches
             WHERE lane = {lane} ORDER BY batch"""
         ).fetchnumpy()
@@ -103,7 +103,7 @@ def _read_rounds(
 ) -> Worker:
     """A round ends where the stages start over, so a missing stage does not shift the others."""
     order = framework.order(model_call)
-    columns = part.db.execute(
+    columns = part.execute(
         f"""SELECT start_ns, end_ns,
             list_position([{", ".join(map(literal, order))}], name) - 1 AS place,
             CASE WHEN name = {literal(model_call)} AND is_list(rid) THEN key_of(ids_of(rid))
