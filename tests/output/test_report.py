@@ -5,6 +5,7 @@ from support.kineto import Kineto
 
 import inferprof
 from inferprof.capture.notices import note, warning
+from inferprof.engine.demo import SHIPPED_RECORDING
 from inferprof.output.report import render
 
 
@@ -141,3 +142,9 @@ def test_a_warning_is_printed_once(cli, tmp_path):
     (tmp_path / "cut.json").write_text('{"traceEvents": [{"ph": "X", "na')
     run = cli("report", tmp_path)
     assert (run.out + run.err).count("cut.json") == 1
+
+
+def test_changing_a_report_leaves_the_next_one_alone():
+    profile = inferprof.open(SHIPPED_RECORDING)
+    profile.report()["requests"].clear()
+    assert profile.report()["requests"]["count"] == 8

@@ -265,7 +265,7 @@ def test_typing_goes_on_while_the_planner_answers(page, compared):
 
 def test_a_table_keeps_its_scroll_and_outlives_the_baseline(page, compared):
     page.set_viewport_size({"width": 700, "height": 900})
-    page.goto(f"{compared}/operators?by=name&columns=all")
+    page.goto(f"{compared}/operators?by=name")
     scroller = card(page, "Time by name").locator(".scroller")
     scroller.evaluate("table => table.scrollLeft = 150")
     link(page, "Mean").dispatch_event("click")
@@ -287,15 +287,18 @@ def test_a_wide_table_fits_a_laptop_and_shows_the_rest_on_request(page, compared
     page.goto(f"{compared}/operators?by=call&alone=1&sort=stream:asc")
     scroller = card(page, "Executions").locator(".scroller")
     overflow = "table => table.scrollWidth - table.clientWidth"
-    more = page.get_by_role("link", name=re.compile(r"Show \d+ more columns"))
+    more = page.get_by_role("button", name=re.compile(r"Show \d+ more columns"))
     expect(more).to_be_visible()
     assert f" {scroller.locator('th[hidden]').count()} " in more.inner_text()
     assert scroller.evaluate(overflow) <= 1
     expect(page.locator("th[aria-sort]")).to_be_in_viewport()
     more.press("Enter")
-    expect(link(page, "Show only the columns that fit")).to_be_focused()
+    expect(page.get_by_role("button", name="Show only the columns that fit")).to_be_focused()
     expect(scroller.locator("th[hidden]")).to_have_count(0)
     assert scroller.evaluate(overflow) > 100
+    link(page, "Duration").click()
+    expect(page.locator("th[aria-sort]")).to_have_text("Duration")
+    expect(scroller.locator("th[hidden]")).to_have_count(0)
 
 
 def test_a_refused_layout_keeps_its_field_and_stays_behind(page, recording):

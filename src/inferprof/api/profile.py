@@ -3,6 +3,7 @@
 import gzip
 import os
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -82,7 +83,7 @@ class Profile:
         """What `report --format json` prints. `slo` is such as `"ttft:200 tpot:50"`, in ms."""
         from inferprof.analysis.report import report
 
-        return report(self._views, Slo.parse(slo) if slo else None)
+        return deepcopy(report(self._views, Slo.parse(slo) if slo else None))
 
     def findings(self) -> list[dict[str, Any]]:
         """What to fix, the largest possible saving first."""

@@ -63,9 +63,12 @@ export function go(url) {
   dispatchEvent(new Event("navigated"));
 }
 
+/** Changes the address with no step for Back. Links that are on the page take the change along. */
+export const remember = (changes) => history.replaceState(null, "", here(changes));
+
 /** Records what the page already shows, with no step for Back. */
 export function amend(changes) {
-  history.replaceState(null, "", here(changes));
+  remember(changes);
   dispatchEvent(new Event("amended"));
 }
 

@@ -1,31 +1,35 @@
 // A table that is too wide for its card leaves out its last columns, and says how many.
 
-import { here, parameters, picked } from "./address.js";
+import { parameters, picked, remember } from "./address.js";
 import { el, fill } from "./dom.js";
 
 const ALWAYS_SHOWN = 2;
+// In a smaller window too few columns would be left, so tables scroll there.
+const LEAST_WINDOW_WIDTH = 900;
 
 const showsAll = () => parameters().get("columns") === "all";
 
-/** `name` tells the table from the others on its page. */
-export function fitted(table, name) {
-  const href = here({ ...picked("page"), columns: !showsAll() && "all" });
-  const link = el("a", { href, id: `columns-${name}` });
-  return el("fitted-table", el("div"), el("div.scroller", table), el("p.hint", link));
+function toggle() {
+  remember({ ...picked("page"), columns: !showsAll() && "all" });
+  for (const each of document.querySelectorAll("fitted-table")) each.fit();
+}
+
+export function fitted(table) {
+  const button = el("button", { type: "button", onclick: toggle });
+  return el("fitted-table", el("div"), el("div.scroller", table), button);
 }
 
 /** The places of the columns that do not fit. The one that the rows are sorted by always does. */
 function surplus(headings, width) {
   const stays = (heading, at) => at < ALWAYS_SHOWN || heading.ariaSort;
   let taken = headings.filter(stays).reduce((sum, each) => sum + each.offsetWidth, 0);
-  return [...headings.keys()].filter((at) => {
-    const own = stays(headings[at], at) ? 0 : headings[at].offsetWidth;
-    return own > 0 && (taken += own) > width;
-  });
+  return [...headings.keys()].filter(
+    (at) => !stays(headings[at], at) && (taken += headings[at].offsetWidth) > width,
+  );
 }
 
 class FittedTable extends HTMLElement {
-  #resizes = new ResizeObserver(() => this.#fit());
+  #resizes = new ResizeObserver(() => this.fit());
 
   connectedCallback() {
     this.#resizes.observe(this.firstChild); // It has no height, which fitting would change.
@@ -35,21 +39,23 @@ class FittedTable extends HTMLElement {
     this.#resizes.disconnect();
   }
 
-  #fit() {
-    const [{ clientWidth: width }, scroller, note] = this.children;
+  fit() {
+    const [{ clientWidth: width }, scroller, button] = this.children;
     const { rows } = scroller.firstChild;
+    const headings = [...rows[0].cells];
     const hide = (places) => {
       for (const { cells } of rows) {
         [...cells].forEach((cell, at) => (cell.hidden = places.includes(at)));
       }
     };
     hide([]);
-    const overflows = scroller.scrollWidth > width + 1;
-    const places = overflows ? surplus([...rows[0].cells], width) : [];
+    const overflows = innerWidth >= LEAST_WINDOW_WIDTH && scroller.scrollWidth > width + 1;
+    const places = overflows ? surplus(headings, width) : [];
     if (!showsAll()) hide(places);
-    const more = `Show ${places.length} more column${places.length > 1 ? "s" : ""}`;
-    fill(note.firstChild, showsAll() ? "Show only the columns that fit" : more);
-    note.hidden = !places.length;
+    const count = places.filter((at) => headings[at].textContent).length;
+    const more = `Show ${count} more column${count > 1 ? "s" : ""}`;
+    fill(button, showsAll() ? "Show only the columns that fit" : more);
+    button.hidden = !count;
   }
 }
 

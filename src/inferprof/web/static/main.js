@@ -102,7 +102,7 @@ function replaceView(content, address) {
   scrollTo(0, stays ? top : 0);
   if (stays) scrollBack();
   if (focused.isConnected && focused !== document.body) return;
-  const successor = document.getElementById(focused.id) ?? (stays ? null : main);
+  const successor = (focused.id && document.getElementById(focused.id)) || (stays ? null : main);
   successor?.focus({ preventScroll: true });
 }
 

@@ -55,7 +55,7 @@ export function table(names, rows, options = {}) {
     );
   const isSummed = footer.length > 0 && rows.length + footer.length > 2;
   const body = [el("tbody", rows.map(line)), isSummed && el("tfoot", footer.map(lastLine))];
-  return fitted(el("table", head, body), shown.slice(0, 2).join("-"));
+  return fitted(el("table", head, body));
 }
 
 /** Tables add the ranks up, while a finding is about the mean rank. This footer has both. */

@@ -7,6 +7,7 @@ import { label, microseconds, percent, value } from "../format.js";
 
 const KEYS = ["phase", "module", "type", "name", "rank", "step", "operation"];
 const TITLES = {
+  measured_us: "Measured",
   stage_us: "Its largest part",
   decode_step_us: "Median decode step",
   cast_us: "Of that, casts",
@@ -24,16 +25,21 @@ export async function findingCard(capture) {
   evidence = finding.evidence;
   const figures = Object.entries(evidence).filter(([, each]) => typeof each === "number");
   const saving = microseconds(finding.saving_us);
+  const summed = finding.id === "slow_module" && "over all steps and ranks";
+  const figure = ([name, each]) => tile(TITLES[name] ?? label(name), value(name, each), summed);
   return card(
     [finding.title, atEnd(button("Close", here({ finding: null })))],
     el("p", prose(finding.detail)),
     el(
       "div.tiles",
       tile("Could save", saving, `${percent(finding.saving_share)} of the time`),
-      figures.map(([name, each]) => tile(TITLES[name] ?? label(name), value(name, each))),
+      figures.map(figure),
     ),
     capture.ranks.length > 1 &&
-      hint("These times are for one rank, while tables add the selected ranks up."),
+      hint(
+        `${summed ? "The saving is" : "These times are"} for one rank, ` +
+          "while tables add the selected ranks up.",
+      ),
   );
 }
 

@@ -11,9 +11,10 @@ export const GROUP_KEYS = {
   unit: ["unit"],
   class: ["class"],
 };
+// A narrow window leaves out the last ones.
 const FIGURES = [
   ...["count", "total_us", "share", "avg_us", "limit_us", "efficiency", "headroom_us"],
-  ...["bound", "min_us", "max_us", "limit_note"],
+  ...["limit_note", "bound", "min_us", "max_us"],
 ];
 
 /** The arguments of `table`. Compared rows get a column that names their lines, after the keys. */

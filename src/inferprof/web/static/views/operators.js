@@ -29,6 +29,7 @@ const CALL_LEADERS = [
   "duration_us",
   "limit_us",
   "efficiency",
+  "headroom_us",
   "limit_note",
   "bound",
   "input_shapes",
