@@ -12,7 +12,7 @@ from inferprof.analysis.ledger import ledger
 from inferprof.analysis.ledger.host import host_of
 from inferprof.analysis.ledger.requests import request_ledger
 from inferprof.analysis.modules.notices import module_notices
-from inferprof.analysis.modules.table import module_rows
+from inferprof.analysis.modules.table import has_layers, module_rows
 from inferprof.analysis.report.phases import known, phases
 from inferprof.analysis.report.top_operators import top_operators
 from inferprof.analysis.report.verdict import verdicts
@@ -38,9 +38,10 @@ def report(views: Views, slo: Slo | None = None) -> dict[str, Any]:
         beside.submit(collective_times, views)
         served = beside.submit(serving, views, slo)
         waits = beside.submit(request_ledger, views)
+        devices = rank_times(views)
+        has_layers(views)  # Finding modules takes too much memory to run beside the ledger.
         modules_said = beside.submit(module_notices, views)
         operators = beside.submit(_operators, views)
-        devices = rank_times(views)
         parts, found = ledger(views), findings(views)
     said = [*capture_notices(views), *limits_said.result(), *finding_notices(views)]
     said += (each for each in (*step_notices(views), *modules_said.result()) if each not in said)
