@@ -97,8 +97,8 @@ class DeviceWork:
         waits = self._views.arrays(
             f"""WITH work AS (SELECT id, stream, launch_ns, start_ns {self.query}),
             launches AS (
-                SELECT stream, launch_ns, arg_min(id, start_ns) AS first_id,
-                    arg_max(id, start_ns) AS last_id
+                SELECT stream, launch_ns, arg_min(id, (start_ns, id)) AS first_id,
+                    arg_max(id, (start_ns, id)) AS last_id
                 FROM work WHERE launch_ns NOT NULL GROUP BY ALL)
             SELECT behind.first_id AS waiting, ahead.last_id AS awaited
             FROM (FROM edges WHERE {on_device(*self.device)} AND kind = 'stream_wait') AS wait

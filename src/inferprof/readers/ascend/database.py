@@ -201,7 +201,7 @@ def _gather_tasks(part: Part, rank: int) -> Path:
         -- The framework's call comes first: a queue may delay CANN's until after the step's range.
         framework AS (
             SELECT connections.connectionId, min(startNs) AS called_ns,
-                arg_min({word("name")}, startNs) AS operator,
+                arg_min({word("name")}, (startNs, row_id)) AS operator,
                 arg_min({_TORCH_SPAN}, (startNs, row_id)) AS operator_id
             FROM torch_calls JOIN (SELECT id, connectionId FROM connections) AS connections
                 ON connections.id = torch_calls.connectionId
