@@ -66,7 +66,7 @@ async function show() {
   const turn = ++newest;
   const address = viewAddress();
   const event = parameters().get("event");
-  main.ariaBusy = true;
+  markBusy(true);
   const [content, panel] = await Promise.all([
     (outdated || address !== shown) && view(),
     event && details(event),
@@ -76,8 +76,12 @@ async function show() {
   fill(aside, panel);
   if (content) replaceView(content, address);
   markOpenRow(panel);
-  main.ariaBusy = false;
+  markBusy(false);
   dispatchEvent(new Event("shown"));
+}
+
+function markBusy(isBusy) {
+  main.ariaBusy = document.body.classList.toggle("busy", isBusy);
 }
 
 /** The keyboard goes from a row to its details, and back when they close. */

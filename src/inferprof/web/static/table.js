@@ -55,7 +55,19 @@ export function table(names, rows, options = {}) {
     );
   const isSummed = footer.length > 0 && rows.length + footer.length > 2;
   const body = [el("tbody", rows.map(line)), isSummed && el("tfoot", footer.map(lastLine))];
-  return fitted(el("table", head, body));
+  return fitted(el(["table", ...crowding(shown, rows)].join("."), head, body));
+}
+
+/** Classes that say how much room names have. A `wordy` table has two more beside its first. */
+function crowding(names, rows) {
+  const isText = (name) => rows.some((each) => typeof each[name] === "string");
+  const classes = {
+    few: names.length < 7,
+    many: names.length >= 12,
+    endless: names.length >= 17,
+    wordy: names.slice(1, 3).every(isText),
+  };
+  return Object.keys(classes).filter((name) => classes[name]);
 }
 
 /** Tables add the ranks up, while a finding is about the mean rank. This footer has both. */
