@@ -16,7 +16,6 @@ from inferprof.analysis.requests.charts import gauges, histograms
 from inferprof.analysis.requests.summary import serving
 from inferprof.analysis.requests.table import require_requests
 from inferprof.analysis.requests.waterfall import waterfall
-from inferprof.analysis.split import has_stages, split
 from inferprof.analysis.steps.chart import step_points
 from inferprof.analysis.steps.details import step_details
 from inferprof.analysis.timeline import HostDetail, Scope, Source, StepPath
@@ -119,6 +118,8 @@ class Explorer(Profile):
 
     def stages(self, rank: int | None = None) -> list[dict[str, Any]]:
         """The rows of `split`, or none if the capture marks no steps on the host."""
+        from inferprof.analysis.split import split
+
         everywhere = _stages(self._views)
         return (
             list(split(self._views, rank=rank)) if everywhere and rank is not None else everywhere
@@ -198,4 +199,6 @@ def _load(views: Views) -> dict[str, Any]:
 
 @per_capture
 def _stages(views: Views) -> list[dict[str, Any]]:
+    from inferprof.analysis.split import has_stages
+
     return list(Profile(views).split()) if has_stages(views) else []

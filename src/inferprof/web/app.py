@@ -63,6 +63,9 @@ def application(workspace: Workspace, *, lazily: bool = False) -> FastAPI:
 def _add_other_routes(app: FastAPI) -> None:
     for page in PAGES[1:]:
         app.include_router(import_module(f"inferprof.web.routes.{page}").router, prefix="/api")
+    # They load NumPy and Arrow, which neither the Overview nor a first click should wait for.
+    for analysis in ("split", "critical_path"):
+        import_module(f"inferprof.analysis.{analysis}")
 
 
 async def _guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:

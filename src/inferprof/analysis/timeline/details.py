@@ -10,8 +10,6 @@ from inferprof.analysis.steps.table import steps
 from inferprof.analysis.timeline.sources import Source
 from inferprof.capture.database import literal
 from inferprof.errors import InputError
-from inferprof.limits.matmul import recorded_matmul
-from inferprof.limits.matmul.problem import format_axes
 from inferprof.views import Views
 from inferprof.views.target.chips import chips
 
@@ -48,6 +46,9 @@ def _first(found: list[dict[str, Any]], source: Source) -> dict[str, Any]:
 
 
 def _kernel(views: Views, rank: int | None, condition: str) -> dict[str, Any]:
+    from inferprof.limits.matmul import recorded_matmul
+    from inferprof.limits.matmul.problem import format_axes
+
     of_rank = executions(KernelQuery(Selection("all", rank)))
     row = _first(views.rows(f"FROM ({of_rank}) WHERE {condition} LIMIT 1"), "kernel")
     fields = {name: row[name] for name in call_columns(views.counter_names)}

@@ -2,11 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from inferprof.analysis.critical_path import path_stretches
-from inferprof.analysis.critical_path.walk import Doing
 from inferprof.views import Views
-
-_NAMES = {Doing.KERNEL: "kernels", Doing.GAP: "launch", Doing.LAUNCH: "launch", Doing.HOST: "host"}
 
 
 class StepPath(NamedTuple):
@@ -16,11 +12,15 @@ class StepPath(NamedTuple):
 
 def step_path(views: Views, rank: int, step: int) -> StepPath:
     """Stretches of one kind that touch are one mark."""
+    from inferprof.analysis.critical_path import path_stretches
+    from inferprof.analysis.critical_path.walk import Doing
+
+    names = {Doing.KERNEL: "kernels", Doing.HOST: "host"}
     kernel_ids: list[int] = []
     marks: list[dict[str, Any]] = []
     last = None
     for own_rank, (doing, kernel_id, from_ns, to_ns) in path_stretches(views, rank, step):
-        name = _NAMES[doing]
+        name = names.get(doing, "launch")
         if doing is Doing.KERNEL:
             kernel_ids.append(kernel_id)
         if last != (own_rank, name, from_ns):
