@@ -23,7 +23,7 @@ from inferprof.api.profile import Profile
 from inferprof.limits.chips import Chip
 from inferprof.limits.target import Target
 from inferprof.table import Table
-from inferprof.views import Views, per_capture
+from inferprof.views import Views, cached_per_capture, per_capture
 from inferprof.views.target.chips import chips
 from inferprof.views.target.named_model import chosen_dtypes
 
@@ -181,7 +181,7 @@ def _write(path: Path, text: str) -> None:
     path.write_text(text, "utf-8")
 
 
-@per_capture
+@cached_per_capture
 def _contents(views: Views) -> dict[str, Any]:
     return views.rows(
         """SELECT EXISTS (FROM requests) AS requests, EXISTS (FROM steps) AS steps,
