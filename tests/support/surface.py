@@ -66,7 +66,9 @@ def _paths(value, prefix):
 
 def routes():
     served = Routes.table(MagicMock())
-    viewer = application(MagicMock()).openapi()["paths"]
+    app = application(MagicMock())
+    app.state.add_other_routes()
+    viewer = app.openapi()["paths"]
     return {
         "server": sorted(f"{route.method} {route.path}" for route in served),
         "viewer": sorted(

@@ -26,8 +26,8 @@ from inferprof.system.resources import usable_cores
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 PACKAGE = Path(__file__).parents[1]
-# Few enough to stay in the CPU's cache between the reading and the checksum.
 _CODE_SUFFIXES = (".py", ".sql", ".toml", ".html")
+# Few enough to stay in the CPU's cache between the reading and the checksum.
 _CHECKED_BYTES = 2**18
 LARGE_BYTES = 2**24
 """Less than this is checked in a few milliseconds."""

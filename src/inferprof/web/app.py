@@ -39,8 +39,8 @@ _HEADERS = {
 _FOR_A_DAY = {"Cache-Control": "max-age=86400"}
 
 
-def application(workspace: Workspace, *, lazily: bool = False) -> FastAPI:
-    """If `lazily`, the Overview does not wait the 0.2 s that the other pages' routes take."""
+def application(workspace: Workspace) -> FastAPI:
+    """The other pages' routes are added once needed, so the Overview does not wait for them."""
     app = FastAPI(openapi_url=None)
     app.state.workspace = workspace
     app.middleware("http")(_guard)
@@ -48,8 +48,6 @@ def application(workspace: Workspace, *, lazily: bool = False) -> FastAPI:
     app.exception_handler(RequestValidationError)(_refuse_parameter)
     app.include_router(overview.router, prefix="/api")
     app.state.add_other_routes = cache(partial(_add_other_routes, app))
-    if not lazily:
-        app.state.add_other_routes()
     first = "overview" if workspace.has_capture else "predict" if workspace.live is None else "live"
     app.get("/")(lambda: RedirectResponse(f"/{first}"))
     for page in PAGES:

@@ -58,7 +58,7 @@ def prepare(workspace: "Workspace") -> "uvicorn.Server":
 
     workspace.summarise()
     keep_opening_views(workspace)
-    app = application(workspace, lazily=True)
+    app = application(workspace)
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1, ws="none")
     return uvicorn.Server(config)
 

@@ -15,12 +15,17 @@ def step_path(views: Views, rank: int, step: int) -> StepPath:
     from inferprof.analysis.critical_path import path_stretches
     from inferprof.analysis.critical_path.walk import Doing
 
-    names = {Doing.KERNEL: "kernels", Doing.HOST: "host"}
+    names = {
+        Doing.KERNEL: "kernels",
+        Doing.GAP: "launch",
+        Doing.LAUNCH: "launch",
+        Doing.HOST: "host",
+    }
     kernel_ids: list[int] = []
     marks: list[dict[str, Any]] = []
     last = None
     for own_rank, (doing, kernel_id, from_ns, to_ns) in path_stretches(views, rank, step):
-        name = names.get(doing, "launch")
+        name = names[doing]
         if doing is Doing.KERNEL:
             kernel_ids.append(kernel_id)
         if last != (own_rank, name, from_ns):

@@ -61,9 +61,9 @@ def _find_launches(part: Part) -> None:
             contains(name, 'GraphLaunch') AS replayed
         FROM api_calls SEMI JOIN device_work USING (rank, correlation)
         -- An id of 0 that several calls share stands for none.
-        WHERE correlation != 0 OR (SELECT count(*) FROM api_calls WHERE correlation = 0) = 1;
-        CREATE VIEW eager_calls AS FROM launch_calls WHERE NOT replayed"""
+        WHERE correlation != 0 OR (SELECT count(*) FROM api_calls WHERE correlation = 0) = 1"""
     )
+    part.view("eager_calls", "FROM launch_calls WHERE NOT replayed")
     operators.find_launchers(part, "eager_calls")
     _link_by_external_id(part)
     part.execute(
