@@ -85,6 +85,23 @@ def test_a_group_is_divided_by_which_of_its_kernels_beat_the_limit(tmp_path):
     ]
 
 
+def test_a_groups_parts_hold_the_kernels_that_have_each_note(tmp_path):
+    """50 MB take 50 us, and 5 us from a cache that holds them. Whole microseconds may be cut."""
+    trace = Kineto()
+    for at, duration_us in enumerate((3, 3.999, 4, 4.001, 4.999, 5, 49.999, 50, 50, 50.001)):
+        trace.operator("aten::fill_", 100 * at, 9, [[12_500_000]], ["float"])
+        trace.kernel("fill", 100 * at + 5, duration_us, at=100 * at + 1)
+    chip = toy_chip(tmp_path)
+    chip.write_text(chip.read_text().replace("cache_mib = 1", "cache_mib = 100"))
+    profile = inferprof.open(trace.save(tmp_path / "t.json"), chip=chip)
+    groups = profile.sql("FROM kernel_group_limits ORDER BY min_ns")
+    assert picked(groups, "limit_note", "count", "total_ns", "min_ns", "max_ns") == [
+        ("exceeded", 4, 15_999, 3000, 4999),
+        ("cached", 3, 58_999, 4000, 49_999),
+        (None, 3, 150_001, 50_000, 50_001),
+    ]
+
+
 def test_without_a_chip_limits_are_null_and_a_note_says_why(cli, tmp_path):
     run = cli("ops", matmuls(tmp_path / "trace.json", [80]), "--format", "json")
     assert picked(run.json, "total_us", "limit_us", "efficiency") == [(80, None, None)]

@@ -190,6 +190,6 @@ def test_what_one_chip_worked_out_of_a_large_capture_holds_for_another(tmp_path,
     alone = report("h100")
     monkeypatch.setenv("INFERPROF_CACHE", str(tmp_path))
     report("v100")
-    monkeypatch.delattr("inferprof.analysis.ledger.breakdown")
+    monkeypatch.delattr("inferprof.analysis.ledger.steps.breakdown")
     later = inferprof.open(SHIPPED_RECORDING, chip="h100").report()
     assert json.loads(json.dumps(later)) == alone

@@ -31,10 +31,10 @@ class Kineto:
         self.event("cuda_runtime", call, ts, 1, tid=tid, correlation=correlation, **args)
         return correlation
 
-    def kernel(self, name, ts, dur, *, at=None, by=None, stream=7, cat="kernel", **args):
+    def kernel(self, name, ts, dur, *, at=None, by=None, stream=7, cat="kernel", device=0, **args):
         """Launched `at` a host time, or `by` an earlier launch, or by nothing recorded."""
         by = by or (0 if at is None else self.launch(at))
-        return self.event(cat, name, ts, dur, 0, stream, device=0, correlation=by, **args)
+        return self.event(cat, name, ts, dur, device, stream, device=device, correlation=by, **args)
 
     def text(self, **layout):
         return json.dumps({**self.header, "traceEvents": self.events}, **layout)

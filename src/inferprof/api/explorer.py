@@ -74,6 +74,14 @@ class Explorer(Profile):
         path = self._views.capture.derive(identity, lambda path: _write(path, answer()))
         return path.read_text("utf-8")
 
+    def prepare_for_other_chips(self) -> None:
+        """Makes, or loads, the passes over all kernels that every chip's limits share."""
+        from inferprof.views.kernels.bands import sorted_durations
+
+        if self._views.value("SELECT true FROM kernel_groups WHERE input_shapes NOT NULL LIMIT 1"):
+            sorted_durations(self._views)
+            self._views.cursor("FROM module_calls").close()
+
     def contents(self) -> dict[str, Any]:
         return _contents(self._views)
 

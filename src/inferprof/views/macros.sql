@@ -18,6 +18,10 @@ CREATE MACRO limit_note_of(duration_ns, limit_us, cached_limit_us) AS CASE
     WHEN cached_limit_us > duration_ns / 1000 + (duration_ns % 1000 = 0)::INT THEN 'exceeded'
     WHEN limit_us > duration_ns / 1000 THEN 'cached' END;
 
+-- The durations in nanoseconds at which `limit_note_of` may change.
+CREATE MACRO limit_note_edges(limit_us, cached_limit_us) AS
+    [1000 * limit_us, 1000 * cached_limit_us, 1000 * ceil(cached_limit_us - 1)];
+
 -- Whole femtoseconds add up to the same in whatever order the threads take the rows.
 CREATE MACRO exact_sum(microseconds) AS sum(round(microseconds * 1e9)) / 1e9;
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _MACROS = Path(__file__).with_name("macros.sql")
 _EXTENDED = re.compile(r"\b(FROM|JOIN) (kernels|spans)\b(?: AS (\w+))?")
 _ROWS_PER_FETCH = 2048
+_FILLED = "rows_of_filler"
 T = TypeVar("T")
 
 
@@ -118,8 +119,9 @@ class Views:
             return
         with self._rows_of(view) as (own, query):
             query = _EXTENDED.sub(self._scanned, query)
+            is_copied = _FILLED in query  # Only the filler's cursor can see those rows.
             own.execute(
-                f"CREATE TABLE {name} AS {query}" if view.filler else create_view(name, query)
+                f"CREATE TABLE {name} AS {query}" if is_copied else create_view(name, query)
             )
 
     def _scanned(self, source: re.Match[str]) -> str:
@@ -230,5 +232,5 @@ def _registered(cursor: Connection, view: View, filled: Any) -> str:
     if isinstance(filled, list):
         schema = cursor.sql(f"SELECT {nulls} LIMIT 0").to_arrow_table().schema
         filled = pa.Table.from_pylist(filled, schema)
-    cursor.register("filled", pa.table(filled))
-    return "FROM filled"
+    cursor.register(_FILLED, pa.table(filled))
+    return f"FROM {_FILLED}"

@@ -1,5 +1,6 @@
 """Works out, once for a large capture, what its slowest pages show when they are opened."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -23,8 +24,9 @@ def _open_all(workspace: Workspace) -> str:
 
     explorer = workspace.explorer()
     baseline = workspace.baseline_for(explorer)
-    views = [
+    views: list[Callable[[], object]] = [
         partial(overview.overview, workspace, explorer),
+        explorer.prepare_for_other_chips,
         partial(model.setting, explorer),
         *(
             partial(model.module_table, explorer, beside, by, phase=phase)

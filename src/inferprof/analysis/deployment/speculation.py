@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from inferprof.limits.model import Batch, Requests
 from inferprof.text.durations import duration
-from inferprof.views import Views, per_target
+from inferprof.views import Views, cached_per_capture, per_target
 from inferprof.views.requests.limits import pass_limit_us
 from inferprof.views.steps.batches import batch_of
 from inferprof.views.steps.rows import TimedStep, timed_steps
@@ -38,12 +38,8 @@ class Speculation(TypedDict):
 
 @per_target
 def speculation(views: Views) -> Speculation | None:
-    by_rank: dict[int, list[TimedStep]] = {}
-    for step in filter(_speculates, timed_steps(views)):
-        by_rank.setdefault(step["rank"], []).append(step)
-    if not by_rank:
+    if not (steps := _speculating_steps(views)):
         return None
-    steps = max(by_rank.values(), key=len)
     step_us = fmean(step["duration_us"] or 0 for step in steps)
     draft_us = fmean(step["draft_us"] or 0 for step in steps) or None
     counted = [step for step in steps if step["decode_tokens"] and step["requests"]]
@@ -70,6 +66,15 @@ def speculation(views: Views) -> Speculation | None:
         speedup=speedup,
         pays=pays,
     )
+
+
+@cached_per_capture
+def _speculating_steps(views: Views) -> list[TimedStep]:
+    """Of the rank that has most."""
+    by_rank: dict[int, list[TimedStep]] = {}
+    for step in filter(_speculates, timed_steps(views)):
+        by_rank.setdefault(step["rank"], []).append(step)
+    return max(by_rank.values(), key=len, default=[])
 
 
 def _speculates(step: TimedStep) -> bool:

@@ -1,27 +1,18 @@
 """The ledger: each phase's step time, in parts that add up to it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from operator import itemgetter
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 import numpy as np
 
-from inferprof.analysis.ledger.accounts import Account, Entries, Kind, column
-from inferprof.analysis.ledger.breakdown import Breakdown, breakdown
+from inferprof.analysis.ledger.accounts import Account, Entries, Flags, Kind, Times, column
+from inferprof.analysis.ledger.breakdown import Breakdown
 from inferprof.analysis.ledger.classes import class_entries
-from inferprof.analysis.ledger.host import Host, host_of
-from inferprof.analysis.ledger.intervals import Intervals, summed
 from inferprof.analysis.ledger.modules import module_entries, steps_with_layers
-from inferprof.analysis.modules.table import has_layers
-from inferprof.capture.intervals import Integers
+from inferprof.analysis.ledger.steps import DeviceSteps, StageTimes, device_steps
 from inferprof.capture.schema import PHASES
-from inferprof.views import Views, cached_per_capture, per_target
-from inferprof.views.steps.rows import Step, TimedStep, limited_steps, timed_steps
-
-_Device = tuple[int, int | None, bool]
-"""A rank, its device, and whether kernels time its steps."""
-S = TypeVar("S", bound=TimedStep)
+from inferprof.views import Views, per_target
+from inferprof.views.steps.rows import has_step_limits, limited_steps
 
 
 class LedgerRow(TypedDict):
@@ -39,15 +30,16 @@ class LedgerRow(TypedDict):
 def ledger(views: Views) -> list[LedgerRow]:
     totals_ns: dict[Account, Any] = defaultdict(float)
     counts = np.zeros(len(PHASES), np.int64)
-    for device, steps in _by_device(limited_steps(views)).items():
-        phase = np.array([PHASES.index(step["phase"]) for step in steps])
-        counts += np.bincount(phase, minlength=len(PHASES))
-        if filled := _breakdowns(views).get(device):
-            entries = [*_compute_entries(views, filled, steps, phase), *filled.other_ns]
+    known_us = column(limited_steps(views), "limit_us") if has_step_limits(views) else None
+    for steps in device_steps(views):
+        limit_us = np.full(len(steps.step), np.nan) if known_us is None else known_us[steps.place]
+        counts += np.bincount(steps.phase, minlength=len(PHASES))
+        if isinstance(steps.filled, Breakdown):
+            entries = _kernel_entries(views, steps, steps.filled, ~np.isnan(limit_us))
         else:
-            entries = [*_stage_entries(host_of(views), steps, _windows(views, steps))]
+            entries = _stage_entries(steps.filled, limit_us)
         for part, times_ns in entries:
-            totals_ns[part] += np.bincount(phase, times_ns, len(PHASES))
+            totals_ns[part] += np.bincount(steps.phase, times_ns, len(PHASES))
     return [
         row
         for at, name in enumerate(PHASES)
@@ -57,54 +49,25 @@ def ledger(views: Views) -> list[LedgerRow]:
     ]
 
 
-def _compute_entries(
-    views: Views, filled: Breakdown, steps: list[Step], phase: Integers
-) -> Entries:
-    """By module in the steps whose layers are found, and by class in the others."""
-    layered = steps_with_layers(views, steps) if has_layers(views) else np.zeros(len(steps), bool)
+def _kernel_entries(views: Views, steps: DeviceSteps, filled: Breakdown, limited: Flags) -> Entries:
+    """Compute is by module in the steps whose layers are found, and by class in the others."""
+    layered = steps_with_layers(views, steps)
     if layered.any():
-        yield from module_entries(views, steps, layered)
+        yield from module_entries(views, steps, layered, limited)
     if not layered.all():
-        by_class = class_entries(views, filled, steps, phase)
+        by_class = class_entries(views, steps, filled, limited)
         yield from ((account, times_ns * ~layered) for account, times_ns in by_class)
+    yield from filled.other_ns
 
 
-def _by_device(steps: Iterable[S]) -> dict[_Device, list[S]]:
-    """Those of known length, in time order."""
-    timed = [step for step in steps if step["duration_us"] is not None]
-    by_device = defaultdict(list)
-    for step in sorted(timed, key=itemgetter("start_us", "duration_us")):
-        by_device[step["rank"], step["device"], step["busy_us"] is not None].append(step)
-    return by_device
-
-
-@cached_per_capture
-def _breakdowns(views: Views) -> dict[_Device, Breakdown]:
-    return {
-        device: breakdown(views, steps, _windows(views, steps))
-        for device, steps in _by_device(timed_steps(views)).items()
-        if steps[0]["busy_us"] is not None
-    }
-
-
-def _windows(views: Views, steps: Sequence[TimedStep]) -> Intervals:
-    start_ns, length_ns = (
-        np.rint(1000 * column(steps, name)).astype(np.int64) for name in ("start_us", "duration_us")
-    )
-    start_ns += views.capture.origin_ns
-    return Intervals(start_ns, start_ns + length_ns, np.arange(len(steps)))
-
-
-def _stage_entries(host: Host, steps: Sequence[Step], windows: Intervals) -> Entries:
+def _stage_entries(stages: StageTimes, limit_us: Times) -> Entries:
     """For steps without kernels. The model is taken to run in a step's longest stage."""
-    pieces, step = host.activity(steps[0]["rank"]).cut_by(windows)
-    times_ns = summed(pieces.label, step, pieces.length_ns, (len(host.names), len(steps)))
-    limit_ns = 1000 * np.array([each["limit_us"] or np.inf for each in steps])
-    limited = limit_ns <= times_ns.max(axis=0)
-    limit_ns[~limited] = 0
+    times_ns = np.array([own_ns for _, own_ns in stages])
+    limited = (limit_us > 0) & (1000 * limit_us <= times_ns.max(axis=0))
+    limit_ns = np.where(limited, 1000 * limit_us, 0)
     longest = times_ns.argmax(axis=0)
     yield Account(Kind.LIMIT), limit_ns
-    for label, (name, own_ns) in enumerate(zip(host.names, times_ns, strict=True)):
+    for label, (name, own_ns) in enumerate(stages):
         runs_model = limited & (longest == label)
         yield Account(Kind.ABOVE_LIMIT, name), (own_ns - limit_ns) * runs_model
         yield Account(Kind.STAGE, name), own_ns * ~runs_model

@@ -1,38 +1,35 @@
 """One device's compute time by class, against its limits, where no layers are found."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 
-from inferprof.analysis.ledger.accounts import Account, Entries, Kind, Times
+from inferprof.analysis.ledger.accounts import Account, Entries, Flags, Kind, Times
 from inferprof.analysis.ledger.breakdown import Breakdown
+from inferprof.analysis.ledger.steps import DeviceSteps
 from inferprof.capture.database import on_device
 from inferprof.capture.intervals import Integers
 from inferprof.capture.schema import PHASES
 from inferprof.views import Views
-from inferprof.views.steps.rows import Step
 
 _KINDS = (Kind.LIMIT, Kind.ABOVE_LIMIT, Kind.UNDER_LIMIT, Kind.NO_LIMIT)
 _ALL_UNKNOWN = [0.0, 0.0, 0.0, 1.0]
 _HIDDEN_COLUMNS = ("place", "from_ns", "to_ns", "hidden_ns")
 
 
-def class_entries(
-    views: Views, filled: Breakdown, steps: Sequence[Step], phase: Integers
-) -> Entries:
+def class_entries(views: Views, steps: DeviceSteps, filled: Breakdown, limited: Flags) -> Entries:
     """A step's own limit counts if it has one, and else those of its phase's kernels."""
-    limited = np.array([step["limit_us"] is not None for step in steps])
     if limited.any():
         of_limited = {name: times_ns * limited for name, times_ns in filled.compute_ns.items()}
         yield from _against_step_limits(of_limited, _class_limits_ns(views, steps))
     if limited.all():
         return
-    known = _shares(views, on_device(steps[0]["rank"], steps[0]["device"]), filled.hidden)
+    known = _shares(views, on_device(steps.rank, steps.device), filled.hidden)
     for name, times_ns in filled.compute_ns.items():
         shares = np.array([known.get((each, name), _ALL_UNKNOWN) for each in PHASES])
-        for kind, share in zip(_KINDS, shares[phase].T, strict=True):
+        for kind, share in zip(_KINDS, shares[steps.phase].T, strict=True):
             yield Account(kind, None if kind == Kind.LIMIT else name), times_ns * share * ~limited
 
 
@@ -65,11 +62,11 @@ def _shares(views: Views, device: str, hidden: Integers) -> dict[tuple[str, str]
     }
 
 
-def _class_limits_ns(views: Views, steps: Sequence[Step]) -> dict[str, Times]:
-    place = {step["step"]: at for at, step in enumerate(steps)}
-    limits_ns: dict[str, Times] = defaultdict(lambda: np.zeros(len(steps)))
+def _class_limits_ns(views: Views, steps: DeviceSteps) -> dict[str, Times]:
+    place = {step: at for at, step in enumerate(steps.step.tolist())}
+    limits_ns: dict[str, Times] = defaultdict(lambda: np.zeros(len(steps.step)))
     costs = f"""SELECT step, class, sum(limit_us ORDER BY operator) FROM step_costs
-        WHERE rank = {steps[0]["rank"]} AND class NOT NULL GROUP BY ALL"""
+        WHERE rank = {steps.rank} AND class NOT NULL GROUP BY ALL"""
     for step, name, limit_us in views.table(costs).rows():
         if step in place:
             limits_ns[name][place[step]] = 1000 * limit_us

@@ -13,10 +13,10 @@ from inferprof.analysis.ledger.requests import request_ledger
 from inferprof.analysis.modules.table import ModuleRow, module_rows
 from inferprof.capture.schema import PHASES
 from inferprof.text.durations import duration
-from inferprof.views import Views
+from inferprof.views import Views, cached_per_capture
 from inferprof.views.modules.names import COLLECTIVES, EXPERTS, OTHER, PROJECTIONS
 from inferprof.views.ranks.rows import rank_times
-from inferprof.views.steps.rows import limited_steps
+from inferprof.views.steps.rows import has_step_limits, limited_steps, timed_steps
 
 _NAMED = 3
 _WORTH_A_WORD = 0.1
@@ -58,15 +58,16 @@ def _of_phase(views: Views, phase: str, rows: Sequence[LedgerRow]) -> Verdict:
     for row in rows:
         if cause := _cause(row, rows):
             spent[cause] += round(1000 * row["total_us"])
-    own = [step for step in limited_steps(views) if step["phase"] == phase]
     modules = [row for row in module_rows(views) if row["phase"] == phase]
-    by_steps = Counter(step["bound"] for step in own if step["bound"])
+    limited = limited_steps(views) if has_step_limits(views) else []
+    by_steps = Counter(
+        step["bound"] for step in limited if step["bound"] and step["phase"] == phase
+    )
     device = by_steps.most_common(1)[0][0] if by_steps else _bound_of_kernels(views, phase)
-    too_few = max(Counter(step["rank"] for step in own).values()) < FEWEST_STEPS
+    too_few, caveat = _doubts(views)[phase]
     is_only = all(row["phase"] == "other" for row in ledger(views))
     subject = "Steps are" if is_only else f"{phase.capitalize()} steps are"
     has_kernels = any(row["kind"] != Kind.STAGE for row in rows)
-    caveat = _of_long_steps([step["duration_us"] for step in own if step["duration_us"]])
     return _verdict(
         phase,
         subject,
@@ -77,6 +78,19 @@ def _of_phase(views: Views, phase: str, rows: Sequence[LedgerRow]) -> Verdict:
         has_kernels=has_kernels,
         caveat=caveat,
     )
+
+
+@cached_per_capture
+def _doubts(views: Views) -> dict[str, tuple[bool, str]]:
+    """For each phase: whether it has too few steps, and what to say of its long ones."""
+    return {
+        phase: (
+            max(Counter(step["rank"] for step in own).values()) < FEWEST_STEPS,
+            _of_long_steps([step["duration_us"] for step in own if step["duration_us"]]),
+        )
+        for phase in PHASES
+        if (own := [step for step in timed_steps(views) if step["phase"] == phase])
+    }
 
 
 def _of_long_steps(durations_us: Sequence[float]) -> str:

@@ -13,12 +13,9 @@ GROUP_KEYS = tuple(
     for name in known_views()["kernel_groups"].columns
     if name not in ("phase", *_TIMES, "blocks")
 )
-
-
-_SUMMED_TIMES = """count(*) AS count, sum(duration_ns)::BIGINT AS total_ns,
-    min(duration_ns) AS min_ns, max(duration_ns) AS max_ns"""
-_SUMS = ", ".join([_SUMMED_TIMES, *(f"sum({name}) AS {name}" for name in LIMIT_AMOUNTS)])
-_HASHED_GROUPS = """SELECT *, hash(call_of(kernel_groups)) AS own_work,
+_SUMS = f"""count(*) AS count, sum(duration_ns)::BIGINT AS total_ns, min(duration_ns) AS min_ns,
+    max(duration_ns) AS max_ns, {", ".join(f"sum({name}) AS {name}" for name in LIMIT_AMOUNTS)}"""
+HASHED_GROUPS = """SELECT *, hash(call_of(kernel_groups)) AS own_work,
         hash(own_work, rank, device, phase, kind, name, unit, input_values) AS kernel_group
     FROM kernel_groups"""
 
@@ -51,30 +48,34 @@ def kernel_group_limits(views: Views) -> str:
     again = f"coalesce(class, '') IN [{', '.join(literal(row['class'] or '') for row in shared)}]"
     shortest = with_limits(
         f"""SELECT *, min_ns AS duration_ns, NULL::BIGINT AS call, NULL::BIGINT AS step
-        FROM ({_divided_by_note(views, f"FROM ({_HASHED_GROUPS}) WHERE NOT {again}")})"""
+        FROM ({_divided_by_note(views, f"FROM ({HASHED_GROUPS}) WHERE NOT {again}")})"""
     )
     even = f"""SELECT * REPLACE ({", ".join(f"count * {n} AS {n}" for n in LIMIT_AMOUNTS)})
         FROM ({shortest})"""
-    one_by_one = f"""SELECT {", ".join(GROUP_KEYS)}, phase, summed.* FROM ({_HASHED_GROUPS}) JOIN (
+    one_by_one = f"""SELECT {", ".join(GROUP_KEYS)}, phase, summed.* FROM ({HASHED_GROUPS}) JOIN (
         SELECT kernel_group, {", ".join(LIMIT_TEXTS)}, {_SUMS}
         FROM ({with_limits(f"FROM kernel_durations WHERE {again}")}) GROUP BY ALL
     ) AS summed USING (kernel_group)"""
     return f"{even} UNION ALL BY NAME {one_by_one}" if shared else even
 
 
-def _divided_by_note(views: Views, groups: str) -> str:
-    """A group whose shortest kernel beats its limit is divided by which of its kernels do."""
-    beaten = f"""SELECT kernel_group, limit_us, cached_limit_us
-        FROM ({groups}) AS groups JOIN kernel_costs AS costs
+def beaten(groups: str) -> str:
+    """Those of several kernels whose shortest beats its limit, with their `kernel_costs`."""
+    return f"""FROM ({groups}) AS groups JOIN kernel_costs AS costs
             ON (costs.rank, costs.work) = (groups.rank, own_work)
-        WHERE kind = 'compute' AND limit_note_of(min_ns, limit_us, cached_limit_us) NOT NULL"""
-    if not views.value(f"SELECT true FROM ({beaten}) LIMIT 1"):
+        WHERE kind = 'compute' AND count > 1
+            AND limit_note_of(min_ns, limit_us, cached_limit_us) NOT NULL"""
+
+
+def _divided_by_note(views: Views, groups: str) -> str:
+    if not views.value(f"SELECT true {beaten(groups)} LIMIT 1"):
         return groups
-    times = ", ".join(f"coalesce(parts.{name}, groups.{name}) AS {name}" for name in _TIMES)
-    return f"""SELECT groups.* REPLACE ({times}) FROM ({groups}) AS groups LEFT JOIN (
-        SELECT kernel_group, {_SUMMED_TIMES}
-        FROM kernel_durations JOIN ({beaten}) USING (kernel_group)
-        GROUP BY kernel_group, limit_note_of(duration_ns, limit_us, cached_limit_us)
+    times = (f"if(parts.count IS NULL, groups.{n}, parts.{n}) AS {n}" for n in _TIMES)
+    return f"""SELECT groups.* REPLACE ({", ".join(times)}) FROM ({groups}) AS groups LEFT JOIN (
+        SELECT kernel_group, sum(count) AS count, sum(total_ns) AS total_ns,
+            min(min_ns) AS min_ns, max(max_ns) AS max_ns
+        FROM duration_bands AS bands
+        GROUP BY kernel_group, limit_note_of(bands.min_ns, limit_us, cached_limit_us)
     ) AS parts USING (kernel_group)"""
 
 

@@ -6,13 +6,11 @@ from inferprof.views import Views
 from inferprof.views.kernels.groups import with_limits
 
 _FROM_SHAPES = f"""
-    SELECT rank, step, module, exact_sum(calls * limit_us * weight) AS limit_us,
+    SELECT place, exact_sum(calls * limit_us * weight) AS limit_us,
         exact_sum(coalesce(calls * predicted_us, duration_ns / 1000) * weight) AS reachable_us,
-        if(2 * sum(calls * limit_us) FILTER (bound = 'compute') > sum(calls * limit_us),
-            'compute', 'memory') AS bound
+        if(sum(calls * limit_us * if(bound = 'compute', 1, -1)) > 0, 'compute', 'memory') AS bound
     FROM ({with_limits("FROM module_calls ANTI JOIN step_costs USING (rank, step)")})
-    GROUP BY rank, step, module
-    HAVING sum(duration_ns) FILTER (limit_us NOT NULL) >= 0.9 * sum(duration_ns)"""
+    GROUP BY place HAVING sum(duration_ns::DOUBLE * if(limit_us IS NULL, -9, 1)) >= 0"""
 
 
 def shape_limits(views: Views) -> str | list[Any]:

@@ -2,15 +2,15 @@
 -- these rows on any chip.
 -- Cached: yes
 SELECT
-    rank,                                    -- The rank.
-    step,                                    -- The step.
-    module,                                  -- As in `kernel_modules`.
-    weight,                                  -- As in `kernel_modules`.
-    kind,                                    -- As in `kernel_durations`.
-    class,                                   -- As in `kernel_durations`.
-    call,                                    -- As in `kernel_durations`.
-    own_work,                                -- As in `kernel_durations`.
-    if(call IS NULL, count(*), 1) AS calls,  -- How many calls they are.
-    sum(duration_ns)::BIGINT AS duration_ns  -- Their durations, summed.
-FROM kernel_durations JOIN (SELECT id, module, weight FROM kernel_modules) USING (id)
-GROUP BY rank, step, module, weight, kind, class, call, own_work
+    hash(rank, device, step, module) AS place,  -- Their row of `module_times`.
+    rank,                                       -- The rank.
+    step,                                       -- The step.
+    weight,                                     -- As in `kernel_modules`.
+    kind,                                       -- As in `kernel_durations`.
+    class,                                      -- As in `kernel_durations`.
+    call,                                       -- As in `kernel_durations`.
+    own_work,                                   -- As in `kernel_durations`.
+    if(call IS NULL, count(*), 1) AS calls,     -- How many calls they are.
+    sum(duration_ns)::BIGINT AS duration_ns     -- Their durations, summed.
+FROM kernel_durations JOIN (SELECT id, device, module, weight FROM kernel_modules) USING (id)
+GROUP BY place, rank, step, weight, kind, class, call, own_work

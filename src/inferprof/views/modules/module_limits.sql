@@ -50,6 +50,4 @@ SELECT
     coalesce(in_step_limit, false) AS in_step_limit  -- Whether the step's own limit counts it.
 FROM timed
 LEFT JOIN steps USING (rank, step)
-LEFT JOIN shape_limits AS shapes
-    ON (shapes.rank, shapes.module) = (timed.rank, timed.module)
-        AND shapes.step IS NOT DISTINCT FROM timed.step
+LEFT JOIN shape_limits AS shapes ON place = hash(timed.rank, device, timed.step, timed.module)

@@ -31,6 +31,8 @@ def contents(workspace: TheWorkspace) -> Response:
 @router.get("/overview")
 def overview(workspace: TheWorkspace, explorer: TheExplorer) -> Response:
     found = workspace.report(explorer)
+    if explorer.target != workspace.explorer().target:
+        start_ahead()  # Who has picked one chip is likely to try another.
     return as_json(
         {
             # Compiling the templates takes longer than all else on a later start.
@@ -49,6 +51,7 @@ def overview(workspace: TheWorkspace, explorer: TheExplorer) -> Response:
 def get_ready(explorer: TheExplorer) -> Response:
     """Loads, while the user picks a chip, all that the next report shares with this one."""
     html_report.overview(explorer.report())
+    explorer.prepare_for_other_chips()
     import_module("inferprof.views.kernels.costs")  # the planner, which cached limits do not need
     start_ahead()
     return as_json({})
