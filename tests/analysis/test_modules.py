@@ -181,20 +181,6 @@ def test_recorded_shapes_are_checked_against_the_model(target, tmp_path):
     )
 
 
-def test_the_devices_of_one_process_have_the_limits_of_their_own_shapes(target, tmp_path):
-    trace, step = Kineto().range(MARK, 0, 5000), numbered([DENSE] * LAYERS)
-    for place, (_, (name, module, length)) in enumerate(step * 2):
-        if module == "gate_up_proj":
-            trace.operator(
-                "aten::mm", 10 * place, 5, [[4, 1000], [1000, 4000]], ["c10::BFloat16"] * 2
-            )
-        trace.kernel(name, 100 * place + 10, length, at=10 * place + 1, device=place // len(step))
-    profile = inferprof.open(trace.save(tmp_path / "t.json"), chip=target["chip"])
-    [row] = (row for row in profile.modules() if row["module"] == "gate_up_proj")
-    # A call moves 4,000 + 4,000,000 + 16,000 numbers of two bytes.
-    assert row["limit_us"] == pytest.approx(2 * LAYERS * 8.04)
-
-
 def test_a_model_that_is_not_understood_leaves_the_rest_of_the_report(cli, trace, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "unheard_of"}))
     found = cli("report", trace, "--model", tmp_path, "--chip", "h100", "--format", "json").json

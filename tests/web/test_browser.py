@@ -3,7 +3,9 @@ import re
 
 import pytest
 from playwright.sync_api import expect
+from support.limits import toy_model
 from support.pages import card, fact, link, settled, tile
+from support.runs import write_benchmark
 from support.tiny_tokenizers import byte_level
 from support.viewer import FORMULA, MARKUP, running, workspace_of, write_trace
 
@@ -237,8 +239,17 @@ def test_the_html_report_stands_alone(page, cli, tmp_path):
     rows = card(page, "Longest operators by type").locator("tbody tr")
     expect(rows.nth(1).locator("td")).to_contain_text([MARKUP, "12", "600.00 µs"])
     expect(page.locator("script, img, link, a")).to_have_count(0)
-    expect(card(page, "Verdict")).to_contain_text("the recorded shapes on h100, at TP 1.")
+    expect(card(page, "Verdict")).to_contain_text("an unknown model on h100, at TP 1.")
     expect(page.locator("main")).not_to_contain_text("`")
+
+
+def test_the_html_report_of_requests_alone_states_its_chip_and_layout(page, cli, tmp_path):
+    requests, report = write_benchmark(tmp_path / "run.json", [100] * 4), tmp_path / "report.html"
+    options = ("--chip", "h100", "--model", toy_model(tmp_path), "--tp", 2)
+    assert cli("report", requests, *options, "--html", report).status == 0
+    page.goto(report.as_uri())
+    stated = re.compile(r"config.json on h100.\s+Layout: TP 2, from --tp")
+    expect(card(page, "Verdict")).to_contain_text(stated)
 
 
 def test_typing_goes_on_while_the_planner_answers(page, compared):

@@ -153,11 +153,11 @@ def test_a_change_to_the_capture_is_drawn_beside_it(page, viewer):
     with page.expect_download() as download:
         page.get_by_label("Download Throughput against speed").click()
     points = csv.reader(download.value.path().read_text().splitlines())
-    [star] = [list(map(float, row[1:3])) for row in points if row[0] == "measured"]
+    [star] = [list(map(float, row[1:3])) for row in points if row[0].startswith("measured")]
     # The steps take 1,183, 1,183 and 1,173 us, for 4 requests on 2 devices.
     assert star == pytest.approx([3e6 / 3539, 3e6 / 3539 * 4 / 2])
     expect(page.locator(".legendtext")).to_have_text(
-        ["this deployment", "measured", "with the change"]
+        ["this deployment", "measured, decode only", "with the change"]
     )
 
 
@@ -224,3 +224,23 @@ def test_the_live_page_follows_the_server(page):
         page.goto("about:blank")
     lines = download.value.path().read_text().splitlines()
     assert [line.split(",")[1:3] for line in lines[1:]] == [["-1", "3"], ["0", "7"]]
+
+
+@pytest.mark.charts
+def test_a_live_chart_keeps_its_zoom_and_its_hidden_series(page):
+    history = [{"time_s": at, "running": at, "waiting": 1} for at in range(9)]
+    with running(Workspace("", None, tokenizer="none", live=history)) as url:
+        page.goto(url)
+        page.locator(".legendtoggle").last.click()
+        expect(page.locator(".scatterlayer .trace")).to_have_count(1)
+        area = page.locator(".nsewdrag").bounding_box()
+        page.mouse.move(area["x"] + area["width"] / 2, area["y"] + 40)
+        page.mouse.down()
+        page.mouse.move(area["x"] + area["width"] - 5, area["y"] + 40, steps=3)
+        page.mouse.up()
+        history.append({"time_s": 9, "running": 7, "waiting": 1})
+        expect(tile(page, "Running")).to_have_text("7")
+        expect(page.locator(".scatterlayer .trace")).to_have_count(1)
+        shown = page.locator(".js-plotly-plot").evaluate("plot => plot.layout.xaxis.range")
+        assert shown[0] == pytest.approx(-4, abs=0.1)  # the middle of the first 8 s
+        page.goto("about:blank")

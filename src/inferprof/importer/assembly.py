@@ -1,5 +1,6 @@
 """Joins parts into one capture. A part's files are used as they are unless its numbers change."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -88,6 +89,15 @@ def _by_rank(values: dict[int, int], otherwise: str) -> str:
     return f"CASE rank {cases} ELSE {otherwise} END"
 
 
+def _stepping_devices(placement: Placement) -> set[tuple[int, int | None]]:
+    return {
+        (placed.ranks[each.rank], each.device)
+        for placed in placement.parts
+        for each in placed.devices
+        if each.kernels and each.first_step is not None
+    }
+
+
 def _explain(capture: TableWriter, placement: Placement) -> None:
     for copy, original in placement.copies:
         message = f"{Path(copy.path).name} holds the same run as {Path(original.path).name}"
@@ -110,6 +120,14 @@ def _explain(capture: TableWriter, placement: Placement) -> None:
     if unnumbered and len({rank for each in placement.parts for rank in each.ranks.values()}) > 1:
         message = "Ranks are not recorded, so they are numbered in the order of files and devices."
         capture.note("ranks_numbered", message, len(unnumbered))
+    working = Counter(rank for rank, _ in _stepping_devices(placement))
+    if several := [rank for rank, devices in working.items() if devices > 1]:
+        message = (
+            f"Rank {min(several)} runs on {working[min(several)]} devices. Modules' times per "
+            "step, savings and what-ifs are those of the mean device. If the devices take turns, "
+            "as with device_map, the process's are that many times as large."
+        )
+        capture.warn("several_devices", message, len(several))
     for rank, start_ns, end_ns in placement.pauses:
         capture.add("blind_spots", rank=rank, start_ns=start_ns, end_ns=end_ns, cause="paused")
     if placement.pauses:

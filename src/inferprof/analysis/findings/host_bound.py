@@ -7,7 +7,7 @@ from inferprof.analysis.findings.base import Command, Finding, short
 from inferprof.analysis.findings.run import Run, total
 from inferprof.analysis.findings.token_stages import is_token_stage
 from inferprof.analysis.ledger import LedgerRow
-from inferprof.analysis.ledger.accounts import ALREADY_LAUNCHED, REST_OF_STEP, Kind
+from inferprof.analysis.ledger.accounts import ALREADY_LAUNCHED, OTHER_DEVICE, REST_OF_STEP, Kind
 from inferprof.capture.schema import PHASES
 from inferprof.text.durations import duration
 
@@ -20,6 +20,7 @@ FEWEST_STEPS = 3
 """The first steps of a profile are slowed by the profiler starting, and by cold caches."""
 BEYOND_COLD = 0.5
 """The host's share of fewer steps from which it is named all the same, with that doubt."""
+_NOT_THE_HOSTS = (ALREADY_LAUNCHED, OTHER_DEVICE)
 MODEL_STAGES = ("forward", "modelExec", "modelRunnerExec", "Execute")
 
 
@@ -36,7 +37,7 @@ def host_bound(run: Run) -> Iterator[Finding]:
         detail += f"; the largest part is `{short(worst['name'])}`"
     detail += "."
     if run.devices > 1:
-        detail += " That is the mean of the ranks."
+        detail += " That is the mean of the devices."
     launched = [
         row for row in run.ledger if (row["phase"], row["name"]) == (phase, ALREADY_LAUNCHED)
     ]
@@ -70,7 +71,7 @@ def _waits(run: Run, phase: str) -> list[LedgerRow]:
     """The phase's ledger rows that the host is to blame for, if they are large enough."""
     least = BEYOND_COLD if _too_few(run, phase) else 0
     rows = [row for row in run.ledger if row["phase"] == phase and not is_token_stage(row["name"])]
-    idle = [row for row in rows if row["kind"] == Kind.IDLE and row["name"] != ALREADY_LAUNCHED]
+    idle = [row for row in rows if row["kind"] == Kind.IDLE and row["name"] not in _NOT_THE_HOSTS]
     if (
         total(idle, "share") >= max(_IDLE_SHARE, least)
         and _usual_idle_share(run, phase) >= _IDLE_SHARE

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from operator import itemgetter
 from statistics import fmean
 from typing import Any, NamedTuple, TypedDict
 
@@ -45,7 +46,7 @@ class Extent(NamedTuple):
     """Of each rank. Those with kernels and those without may be recorded for unlike times."""
     steps_by_phase: Counter[str]
     """Those that ranks share count once."""
-    ranks_by_phase: Counter[str]
+    devices_by_phase: Counter[str]
     """Of those with kernels. A phase may run in one pool only."""
 
 
@@ -144,13 +145,13 @@ def _extent(views: Views) -> Extent:
         stepping,
         _recorded_us(run),
         _by_phase(run.steps, "step"),
-        _by_phase(run.device_steps, "rank"),
+        _by_phase(run.device_steps, "rank", "device"),
     )
 
 
-def _by_phase(steps: _Records, column: str) -> Counter[str]:
-    """How many different values the column has."""
-    return Counter(phase for phase, _ in {(step["phase"], step[column]) for step in steps})
+def _by_phase(steps: _Records, *columns: str) -> Counter[str]:
+    """How many different values the columns have."""
+    return Counter(phase for phase, *_ in set(map(itemgetter("phase", *columns), steps)))
 
 
 def _recorded_us(run: Run) -> list[list[float]]:

@@ -26,7 +26,7 @@ def slow_modules(run: Run) -> Iterator[Finding]:
         filter(worth_tuning, module_rows(run.views)), key=lambda row: -(row["gain_us"] or 0)
     )
     for row in rows[:_MOST]:
-        gain_us = (row["gain_us"] or 0) / (run.extent.ranks_by_phase[row["phase"]] or run.devices)
+        gain_us = (row["gain_us"] or 0) / (run.extent.devices_by_phase[row["phase"]] or run.devices)
         if gain_us >= _SHARE * run.whole_us:
             yield _finding(row, gain_us)
 

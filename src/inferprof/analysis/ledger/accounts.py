@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 ALREADY_LAUNCHED = "already launched"
+OTHER_DEVICE = "another device of the process"
 REST_OF_STEP = "rest of step"
 BETWEEN_STEPS = "between steps"
 

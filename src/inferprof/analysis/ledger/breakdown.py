@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from inferprof.analysis.ledger.accounts import (
     ALREADY_LAUNCHED,
+    OTHER_DEVICE,
     Account,
     Entries,
     Kind,
@@ -16,7 +17,7 @@ from inferprof.analysis.ledger.accounts import (
 )
 from inferprof.analysis.ledger.host import host_of
 from inferprof.analysis.ledger.intervals import Intervals, summed
-from inferprof.capture.database import literal
+from inferprof.capture.database import literal, on_device
 from inferprof.capture.intervals import Coverage, Integers
 from inferprof.views import Views, per_capture
 from inferprof.views.steps.busy_time import blind_spots
@@ -42,6 +43,7 @@ def breakdown(views: Views, steps: Sequence[TimedStep], windows: Intervals) -> B
     rank, device = steps[0]["rank"], steps[0]["device"]
     classes, host = _classes(views), host_of(views)
     activity, blind = host.activity(rank), blind_spots(views, rank)
+    not_the_hosts = blind | _work_of_other_devices(views, rank, device)
 
     def measure(chunk: Chunk) -> tuple[Times, Times, Integers]:
         own, work = windows[chunk.steps].numbered(), _work(views, chunk.where, classes)
@@ -49,16 +51,21 @@ def breakdown(views: Views, steps: Sequence[TimedStep], windows: Intervals) -> B
         pieces, step = compute.cut_by(own)
         code, shape = work["class"][pieces.label].astype(np.int64), (len(classes), len(own.label))
         compute_ns = summed(code, step, pieces.length_ns, shape)
-        pieces, step = activity.cut_by(_recorded(own, blind))
+        pieces, step = activity.cut_by(_outside(own, not_the_hosts))
         launched_ns, shape = gaps[gaps.label].within(pieces), (len(host.names), len(own.label))
         waited_ns = summed(pieces.label, step, gaps.within(pieces) - launched_ns, shape)
-        idle_ns = np.vstack((waited_ns, summed(pieces.label, step, launched_ns, shape).sum(axis=0)))
+        ready_ns = np.bincount(step, launched_ns, len(own.label))
+        recorded = _outside(own, blind)
+        whole_ns = np.bincount(recorded.label, gaps.within(recorded), len(own.label))
+        idle_ns = np.vstack((waited_ns, ready_ns, whole_ns - waited_ns.sum(axis=0) - ready_ns))
         return compute_ns, idle_ns, _hidden(work, compute, chunk)
 
     kernels = [step["kernels"] or 0 for step in steps]
     found = for_each(chunks(views, rank, device, windows.start_ns, kernels), measure)
     compute_ns, idle_ns, hidden = (np.hstack(each) for each in zip(*found, strict=True))
-    idle_parts = (Account(Kind.IDLE, name) for name in (*host.names, ALREADY_LAUNCHED))
+    idle_parts = (
+        Account(Kind.IDLE, name) for name in (*host.names, ALREADY_LAUNCHED, OTHER_DEVICE)
+    )
     idle = dict(zip(idle_parts, idle_ns, strict=True))
     return Breakdown(
         dict(zip(classes, compute_ns, strict=True)),
@@ -71,6 +78,22 @@ def breakdown(views: Views, steps: Sequence[TimedStep], windows: Intervals) -> B
 def _classes(views: Views) -> list[str]:
     found = views.rows("SELECT DISTINCT class FROM kernel_groups")
     return sorted({row["class"] or "other" for row in found})
+
+
+@per_capture
+def _ranks_with_several_devices(views: Views) -> set[int]:
+    found = views.rows("SELECT rank FROM devices GROUP BY rank HAVING count(DISTINCT device) > 1")
+    return {row["rank"] for row in found}
+
+
+def _work_of_other_devices(views: Views, rank: int, device: int | None) -> Coverage:
+    if rank not in _ranks_with_several_devices(views):
+        return Coverage(*np.zeros((2, 0), np.int64))
+    found = views.arrays(
+        f"""SELECT start_ns, start_ns + duration_ns AS end_ns FROM kernels
+        WHERE rank = {rank} AND ({on_device(rank, device)}) IS NOT true AND end_ns NOT NULL"""
+    )
+    return Coverage(found["start_ns"], found["end_ns"])
 
 
 def _work(views: Views, where: str, classes: Sequence[str]) -> _Work:
@@ -104,10 +127,9 @@ def _hidden(work: _Work, compute: Intervals, chunk: Chunk) -> Integers:
     return np.stack((start_ns[rows], end_ns[rows], hidden_ns[rows]))
 
 
-def _recorded(windows: Intervals, blind: Coverage) -> Intervals:
-    """The parts of the windows that are not blind."""
-    start_ns = np.append(windows.start_ns[0], blind.end_ns)
-    end_ns = np.append(blind.start_ns, windows.end_ns[-1])
+def _outside(windows: Intervals, left_out: Coverage) -> Intervals:
+    start_ns = np.append(windows.start_ns[0], left_out.end_ns)
+    end_ns = np.append(left_out.start_ns, windows.end_ns[-1])
     return windows.cut_by(Intervals(start_ns, end_ns, start_ns).not_empty())[0]
 
 

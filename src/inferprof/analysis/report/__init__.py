@@ -19,11 +19,14 @@ from inferprof.analysis.report.verdict import verdicts
 from inferprof.analysis.requests.summary import serving, summarised
 from inferprof.analysis.steps.notices import step_notices
 from inferprof.analysis.tables.notices import capture_notices, kernel_notices
+from inferprof.limits.chips import load_chip
+from inferprof.limits.layout import Layout
 from inferprof.text.slo import Slo
 from inferprof.views import Views
 from inferprof.views.ranks.rows import collective_times, rank_times
 from inferprof.views.steps.rows import step_queues
 from inferprof.views.target.chips import chips
+from inferprof.views.target.layout import given_sizes
 
 TOP_OPERATORS = 6
 _Records = Sequence[Mapping[str, Any]]
@@ -79,11 +82,14 @@ def _overview(views: Views, devices: _Records) -> dict[str, Any]:
     )
     # A chip that was asked about is not one that the capture ran on.
     recorded = views.rows("SELECT chip FROM devices") if views.target.chip else devices
+    asked = [load_chip(views.target.chip)] if views.target.chip else []
     return {
         "formats": {row["format"]: row["count"] for row in sources},
         "platforms": [row["platform"] for row in hardware],
         "chips": sorted(set(known(recorded, "chip"))),
-        "limit_chips": sorted({each.chip.name for each in chips(views).values()}),
+        "limit_chips": sorted(
+            {chip.name for chip in asked or (c.chip for c in chips(views).values())}
+        ),
         "model": views.target.model or views.metadata.get("model"),
         "target": views.target.given,
         "levels": sorted(set(known(devices, "level"))),
@@ -100,6 +106,10 @@ def _layout(views: Views) -> dict[str, Any]:
     )
     unknown = dict.fromkeys(("tp", "dp", "ep", "pp", "source", "assumed"))
     first = {name: instances[0][name] for name in unknown} if instances else unknown
+    if not instances and views.target.model:  # Requests have limits, though no rank is recorded.
+        given = given_sizes(views)
+        source = " and ".join(f"--{name}" for name in given) or "the default"
+        first = Layout(**given)._asdict() | {"source": source, "assumed": not given}
     return first | {"instances": instances if len(instances) > 1 else []}
 
 

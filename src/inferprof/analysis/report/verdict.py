@@ -8,7 +8,7 @@ from typing import TypedDict
 from inferprof.analysis.findings.host_bound import BEYOND_COLD, FEWEST_STEPS, MODEL_STAGES
 from inferprof.analysis.findings.slow_modules import worth_tuning
 from inferprof.analysis.ledger import LedgerRow, ledger
-from inferprof.analysis.ledger.accounts import ALREADY_LAUNCHED, REST_OF_STEP, Kind
+from inferprof.analysis.ledger.accounts import ALREADY_LAUNCHED, OTHER_DEVICE, REST_OF_STEP, Kind
 from inferprof.analysis.ledger.requests import request_ledger
 from inferprof.analysis.modules.table import ModuleRow, module_rows
 from inferprof.capture.schema import PHASES
@@ -24,6 +24,7 @@ _WORTH_NAMING = 0.01
 _FAR_FROM_LIMIT = 2
 _SKEWED = 2
 _OF_KIND = {Kind.COMMUNICATION: "communication", Kind.COPIES: "copies", Kind.IDLE: "host"}
+_OF_NAME: dict[str | None, str] = {ALREADY_LAUNCHED: "launch", OTHER_DEVICE: "device"}
 # What the time is spent on, by the bound that it makes.
 _SPENT = {
     "host": "the device waits for the host",
@@ -111,9 +112,7 @@ def _cause(row: LedgerRow, rows: Sequence[LedgerRow]) -> str | None:
         has_model = any(each["name"] in MODEL_STAGES for each in rows)
         on_host = has_model and row["name"] not in (None, REST_OF_STEP, *MODEL_STAGES)
         return "host" if on_host else "device" if has_model else None
-    return (
-        "launch" if row["name"] == ALREADY_LAUNCHED else _OF_KIND.get(Kind(row["kind"]), "device")
-    )
+    return _OF_NAME.get(row["name"]) or _OF_KIND.get(Kind(row["kind"]), "device")
 
 
 def _bound_of_kernels(views: Views, phase: str | None) -> str:

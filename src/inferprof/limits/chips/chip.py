@@ -1,5 +1,6 @@
 """A chip's figures. The fields are the keys of a chip file."""
 
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -11,6 +12,8 @@ KIB, MIB, GIB = 2**10, 2**20, 2**30
 ESTIMATE = "estimate"
 """A source that starts with this word marks its figure as an estimate."""
 
+_KEPT = 256
+"""Answers by chip and dtype, which every step of a long capture asks for."""
 _Positive = Annotated[float, Meta(ge=1e-6, le=1e6)]
 _Amount = Annotated[float, Meta(ge=0, le=1e6)]
 _Count = Annotated[int, Meta(ge=1, le=65536)]
@@ -148,6 +151,7 @@ class Chip(Struct, frozen=True, eq=False, kw_only=True, forbid_unknown_fields=Tr
         if dtype not in self.dtypes:
             raise InputError(f"dtype {dtype}: {self.name} has only {', '.join(self.dtypes)}.")
 
+    @lru_cache(_KEPT)  # noqa: B019
     def peak_flops(self, dtype: str) -> float:
         """Operations per second in matrix products, for one of `dtypes`."""
         self.check_dtype(dtype)
@@ -173,6 +177,7 @@ class Chip(Struct, frozen=True, eq=False, kw_only=True, forbid_unknown_fields=Tr
         """The figures that are estimates."""
         return [name for name, source in self.sources.items() if source.startswith(ESTIMATE)]
 
+    @lru_cache(_KEPT)  # noqa: B019
     def tuning_for(self, dtype: str) -> Tuning:
         """That of `dtype`, else of a type with the same peak rate, else the default."""
         peak = self.peak_flops(dtype)

@@ -38,12 +38,12 @@ class Sampler:
         self._unwritten = [FACTS_MARK + json.dumps({"version": FORMAT_VERSION, **facts})]
         return self._path
 
-    async def scrape(self) -> Scrape:
+    async def scrape(self, advice: str = _ADVICE) -> Scrape:
         """Raises InputError if there is no answer, or none with a known name in it."""
         url = f"{self._client.root}/metrics"
         try:
             async with asyncio.timeout(_TIMEOUT_S):
-                answer = await self._client.call("GET", "/metrics", _ADVICE)
+                answer = await self._client.call("GET", "/metrics", advice)
         except TimeoutError:
             raise InputError(f"{url} gave no answer in {_TIMEOUT_S} s.") from None
         time_ns = self._epoch_ns + time.perf_counter_ns()
@@ -52,7 +52,7 @@ class Sampler:
         scrape = await asyncio.to_thread(parse, lines, time_ns)
         if not scrape.server:
             raise InputError(
-                f"{url} has no metrics of vLLM, SGLang, MindIE, llama.cpp or inferprof. {_ADVICE}"
+                f"{url} has no metrics of vLLM, SGLang, MindIE, llama.cpp or inferprof. {advice}"
             )
         self._unwritten += (f"{TIME_MARK}{time_ns}", *lines)
         self.flush()
@@ -69,7 +69,7 @@ class Sampler:
             due_s = min((elapsed_s // interval_s + 1) * interval_s, duration_s)
             await asyncio.sleep(due_s - elapsed_s)
             try:
-                figures = monitor.add(await self.scrape())
+                figures = monitor.add(await self.scrape("It answered before."))
             except InputError as error:
                 figures = Figures(time.time(), error=str(error), verdict="No answer; trying on.")
             yield figures

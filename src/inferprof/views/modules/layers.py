@@ -57,17 +57,16 @@ class Labels(NamedTuple):
         return int(np.count_nonzero(self.modules[matmuls] == CODES[OTHER]))
 
 
-@lru_cache(_KEPT)
 def label_step(roles: str, streams: bytes, hints: Hints) -> Labels:
     """For kernels in the order of their launches."""
     roles = settled(roles)
     letters, lanes = (np.frombuffer(each, np.uint8) for each in (roles.encode(), streams))
-    working = np.unique(lanes[np.isin(letters, list(_WORKING.encode()))])
+    working = np.unique(lanes[_among(letters, _WORKING)])
     # A stream with only odd jobs, such as preparing the next batch, is no part of a layer.
-    aside = ~np.isin(lanes, working) & np.isin(letters, list(b"wy?zh"))
+    aside = ~np.isin(lanes, working) & _among(letters, "wy?zh")
     main = np.flatnonzero(~aside & (letters != ord("D")))
     together = _of_subsets(letters, lanes, [main], hints)
-    mixing = np.unique(lanes[np.isin(letters, list(b"AQL"))])
+    mixing = np.unique(lanes[_among(letters, "AQL")])
     if len(mixing) == 2:
         # Two micro-batches may each have a stream of their own.
         own = [main[lanes[main] == lane] for lane in mixing]
@@ -77,13 +76,20 @@ def label_step(roles: str, streams: bytes, hints: Hints) -> Labels:
     return together
 
 
+def _among(letters: NDArray[np.uint8], roles: str) -> NDArray[np.bool_]:
+    """On arrays this short, `np.isin` takes eight times as long."""
+    wanted = np.zeros(256, np.bool_)
+    wanted[list(roles.encode())] = True
+    return wanted[letters]
+
+
 def _finish_on_own_streams(
     labels: Labels, letters: NDArray[np.uint8], lanes: NDArray[np.uint8]
 ) -> None:
     """Another stream's matmul may start between a split K and its sum."""
     finishes = letters == ord("k")
     for lane in np.unique(lanes[finishes]):
-        matmuls = np.flatnonzero((lanes == lane) & np.isin(letters, list(b"MG")))
+        matmuls = np.flatnonzero((lanes == lane) & _among(letters, "MG"))
         sums = np.flatnonzero((lanes == lane) & finishes)
         sums = sums[sums > matmuls.min(initial=len(letters))]
         finished = matmuls[np.searchsorted(matmuls, sums) - 1]

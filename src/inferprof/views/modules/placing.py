@@ -1,8 +1,8 @@
 """Gives every kernel its layer and module. Steps with the same sequence are worked out once."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from inferprof.limits.model import Model
 from inferprof.limits.model.architecture import Linear
 from inferprof.views import Views
 from inferprof.views.modules import roles
-from inferprof.views.modules.layers import Hints, label_step
+from inferprof.views.modules.layers import Hints, Labels, label_step
 from inferprof.views.modules.misnamed import misnamed, recount
 from inferprof.views.modules.names import CODES, MODULES, OTHER
 from inferprof.views.modules.numbering import NO_LAYER
@@ -36,6 +36,7 @@ _BY_OPERATION = " ".join(
 _MATMUL_CALLS = ("aten::mm", "aten::addmm", "aten::bmm", "aten::_scaled_mm")
 # Their places may be alike, where their shapes are not.
 _DOUBTFUL = [CODES[name] for name in (OTHER, "router", "shared_gate_up_proj", "shared_down_proj")]
+_EMBEDDING = pa.array(["embedding"])
 _Columns = Mapping[str, NDArray[Any]]
 
 
@@ -56,7 +57,8 @@ class _Device(NamedTuple):
     model: Model | None
     frames: Frames
     can_misname: bool
-    first_layer: int
+    label: Callable[[str, bytes, Hints], Labels]
+    """`label_step`, which remembers the sequences of all devices."""
 
 
 def kernel_modules(views: Views) -> Any:
@@ -69,19 +71,29 @@ def kernel_modules(views: Views) -> Any:
     ]
     on_cpus = not views.value("SELECT true FROM devices WHERE platform IS DISTINCT FROM 'cpu'")
     ends: dict[tuple[str | None, int], int] = defaultdict(int)
-    tables = []
+    tables, label, begun = [], cache(label_step), set[int]()
     for (rank, device), rows in sorted(devices, key=lambda each: layouts[each[0][0]].stage):
         instance, stage = layouts[rank].instance, layouts[rank].stage
         frames = module_frames(views, rank) if has_stacks else Frames({})
-        own = _Device(
-            rank, device, kinds, models.get(rank), frames, not on_cpus, ends[instance, stage - 1]
-        )
+        own = _Device(rank, device, kinds, models.get(rank), frames, not on_cpus, label)
         conditions = [f"{on_device(rank, device)} AND {each}" for each in _step_ranges(rows)]
         found = for_each(conditions, partial(_place, views, own))
+        # With device_map, a process's first device has the embedding and the others go on from it.
+        embeds = any(pc.any(pc.is_in(each["module"], _EMBEDDING)).as_py() for each in found)
+        first_layer = ends[instance, stage - 1]
+        if rank in begun and not embeds:
+            first_layer = ends[instance, stage]
+        begun |= {rank} if embeds else set()
+        found = [_numbered_from(first_layer, each) for each in found]
         tables += found
         last = max((pc.max(each["layer"]).as_py() or -1 for each in found), default=-1)
         ends[instance, stage] = max(ends[instance, stage], last + 1)
     return pa.concat_tables(tables) if tables else []
+
+
+def _numbered_from(first_layer: int, placed: Any) -> Any:
+    layers = pc.add(placed["layer"], first_layer)
+    return placed.set_column(placed.column_names.index("layer"), "layer", layers)
 
 
 def _step_ranges(rows: list[dict[str, Any]]) -> Iterator[str]:
@@ -153,7 +165,7 @@ def _place(views: Views, device: _Device, where: str) -> Any:
     kind = np.searchsorted(device.kinds.hashes, kernels["hashed"])
     letters = _roles(kernels, kind, device.kinds)
     step = np.cumsum(np.diff(kernels["step"], prepend=kernels["step"][:1]) != 0)
-    module, layer = _by_sequence(letters, kernels["stream"], step, device.model)
+    module, layer = _by_sequence(letters, kernels["stream"], step, device)
     is_matmul = (letters == ord(roles.MATMUL)) | (letters == ord(roles.FINISHER))
     if device.model:
         by_shape = _modules_by_shape(device.kinds, device.model)[kind]
@@ -177,7 +189,7 @@ def _place(views: Views, device: _Device, where: str) -> Any:
         "computes": kernels["computes"],
         "step": pa.array(kernels["step"], mask=kernels["step"] < 0),
         "duration_ns": duration_ns,
-        "layer": pa.array(layer + device.first_layer, mask=layer < 0),
+        "layer": pa.array(layer.astype(np.int64), mask=layer < 0),
         "module": pa.DictionaryArray.from_arrays(module.astype(np.int8), MODULES),
         "weight": weight,
     }
@@ -185,8 +197,9 @@ def _place(views: Views, device: _Device, where: str) -> Any:
 
 
 def _by_sequence(
-    letters: NDArray[np.uint8], stream: Integers, step: Integers, model: Model | None
+    letters: NDArray[np.uint8], stream: Integers, step: Integers, device: _Device
 ) -> tuple[NDArray[np.uint8], NDArray[np.int16]]:
+    model = device.model
     known = model.layers if model else ()
     has = {operator.module for operator in model.operators} if model else set()
     hints = Hints(
@@ -198,7 +211,7 @@ def _by_sequence(
     lanes = pa.array(stream).dictionary_encode().indices.to_numpy().astype(np.uint8).tobytes()
     edges = [0, *(np.flatnonzero(np.diff(step)) + 1).tolist(), len(step)]
     found = [
-        label_step(text[start:stop], lanes[start:stop], hints) for start, stop in pairwise(edges)
+        device.label(text[start:stop], lanes[start:stop], hints) for start, stop in pairwise(edges)
     ]
     layers = [each.layers for each in found]
     if found[0].begins_late and CODES["lm_head"] in found[0].modules:

@@ -8,7 +8,7 @@ from inferprof.limits.layout import Layout
 from inferprof.limits.model import Batch, Model, Requests, read_model
 from inferprof.views import Views, per_target
 from inferprof.views.target.chips import chips
-from inferprof.views.target.layout import rank_layouts
+from inferprof.views.target.layout import given_sizes, rank_layouts
 from inferprof.views.target.model import served_models
 from inferprof.views.target.named_model import chosen_dtypes, named_config
 
@@ -42,7 +42,7 @@ def replica(views: Views) -> Replica | None:
     target = views.target
     if target.model is None or (config := named_config(views)) is None:
         return None
-    given = Layout(**{name: size for name, size in target.given.items() if name in Layout._fields})
+    given = Layout(**given_sizes(views))
     layouts = {each.layout for each in rank_layouts(views).values()} or {given}
     known = {load_chip(target.chip)} if target.chip else {c.chip for c in chips(views).values()}
     refused = rank_layouts(views) and not served_models(views).by_rank

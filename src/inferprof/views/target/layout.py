@@ -46,6 +46,10 @@ def rank_layouts(views: Views) -> dict[int, RankLayout]:
     return found
 
 
+def given_sizes(views: Views) -> dict[str, int]:
+    return {name: size for name, size in views.target.given.items() if name in Layout._fields}
+
+
 def _world_size(views: Views) -> int | None:
     """Older exports have it only here."""
     recorded = views.metadata.get("world_size", "")
@@ -53,7 +57,7 @@ def _world_size(views: Views) -> int | None:
 
 
 def _of_rank(views: Views, recorded: dict[str, Any], devices: int, place: int) -> RankLayout:
-    given = {name: size for name, size in views.target.given.items() if name in Layout._fields}
+    given = given_sizes(views)
     shown = {name: recorded[name] for name in Layout._fields if recorded[name]}
     stored = {name: views.metadata.get(name, "") for name in Layout._fields}  # by `record`
     if told := {name: int(size) for name, size in stored.items() if size.isdecimal() and int(size)}:

@@ -50,14 +50,17 @@ def _differences(views: Views, rank: int, model: Model) -> Iterator[str]:
     expected_mixers = expected["attention"] + expected["linear_attention"]
     best = views.rows(
         f"""SELECT step, map_from_entries(list((module, layers))) AS found,
-            coalesce(sum(layers) FILTER (module IN {_MIXERS}), 0)::BIGINT AS mixers
-        FROM module_times WHERE rank = {rank} AND step NOT NULL GROUP BY step
+            coalesce(sum(layers) FILTER (module IN {_MIXERS}), 0)::BIGINT AS mixers,
+            count(*) OVER (PARTITION BY step) AS devices
+        FROM module_times WHERE rank = {rank} AND step NOT NULL GROUP BY step, device
         HAVING max(layers) >= {_FEWEST_LAYERS}
-        ORDER BY mixers = {expected_mixers} DESC, mixers DESC, step LIMIT 1"""
+        ORDER BY mixers = {expected_mixers} DESC, mixers DESC, step, device LIMIT 1"""
     )
     if not best:
         return
     step, found, mixers = best[0]["step"], Counter(best[0]["found"]), best[0]["mixers"]
+    if mixers < expected_mixers and (devices := best[0]["devices"]) > 1:
+        yield f"each of a process's {devices} devices has only some of the layers"
     is_cut = mixers < expected_mixers and _is_cut(views, rank, step)
     if mixers not in (expected_mixers, expected["attention"]) and not is_cut:
         yield f"a step has {mixers} layers, and the model {expected_mixers}"

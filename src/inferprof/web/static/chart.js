@@ -47,11 +47,14 @@ export function logAxis(values, written = String) {
   return { type: "log", tickvals, ticktext: tickvals.map(written) };
 }
 
-/** A point whose `customdata` is a URL leads there. */
+/**
+ * A point whose `customdata` is a URL leads there. A chart with a `uirevision` stays in place when
+ * its page is drawn again, and so keeps its zoom and the series that were hidden.
+ */
 export async function chart(description, traces, layout) {
   await loadPlotly();
   const style = `height: ${layout.height}px`;
-  const node = el("plot-chart", { role: "img", "aria-label": description, style });
+  const node = el("plot-chart", { id: layout.uirevision, role: "img", "aria-label": description, style });
   Object.assign(node, { figure: { traces, layout } });
   return el(
     "div.chart",
@@ -113,6 +116,11 @@ class PlotChart extends HTMLElement {
   disconnectedCallback() {
     this.#resizes.disconnect();
     if (this.firstChild) Plotly.purge(this.firstChild);
+  }
+
+  show(figure) {
+    this.figure = figure;
+    this.#draw();
   }
 
   #draw() {

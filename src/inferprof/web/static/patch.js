@@ -1,6 +1,6 @@
 // Replaces a page's content and leaves its controls in place, with what is being typed in them.
 
-const CONTROLS = ":is(input, select, textarea)[id]";
+const CONTROLS = ":is(input, select, textarea, plot-chart)[id]";
 
 /** As `replaceChildren`, but an element that holds a control is updated, and not replaced. */
 export function patch(parent, fresh) {
@@ -22,6 +22,7 @@ function twinOf(child, parent) {
 }
 
 function update(old, fresh) {
+  if (old.figure) return old.show(fresh.figure);
   const isBeingTyped = old.defaultValue !== undefined && old.value !== old.defaultValue;
   const { value, checked } = fresh;
   for (const { name } of [...old.attributes]) {

@@ -96,7 +96,7 @@ function capturePoint({ name, tokens_per_s_per_user, tokens_per_s_per_device }) 
   const [symbol, hue] = POINTS[name];
   return {
     mode: "markers",
-    name: name === "measured" ? "measured" : "with the change",
+    name: name === "measured" ? "measured, decode only" : "with the change",
     x: [tokens_per_s_per_user],
     y: [tokens_per_s_per_device],
     hovertext: [

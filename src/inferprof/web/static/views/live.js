@@ -52,6 +52,7 @@ async function overTime(title, history, names, yaxis) {
   const known = names.filter((name) => history.some((each) => each[name] != null));
   const traces = known.map((name, at) => ({
     mode: "lines+markers",
+    uid: name,
     name: label(name),
     x: history.map((each) => each.time_s - history.at(-1).time_s),
     y: history.map((each) => each[name]),
@@ -60,6 +61,6 @@ async function overTime(title, history, names, yaxis) {
     line: { width: 1.75, color: resolved(nthColour(at)) },
   }));
   const axes = { xaxis: { ticksuffix: " s" }, yaxis: { ...yaxis, rangemode: "tozero" } };
-  const layout = { height: 200, showlegend: true, ...axes };
+  const layout = { height: 200, showlegend: true, uirevision: `live-${names[0]}`, ...axes };
   return known.length > 0 && card(title, await chart(title, traces, layout));
 }

@@ -72,8 +72,12 @@ export default async function steps(parameters, capture) {
   ];
 }
 
+const sharesRanks = (rows) =>
+  rows.some((one) => rows.some(({ rank, device }) => rank === one.rank && device > one.device));
+
 function stepTable({ rows }, sort) {
-  const names = ["step", "rank", "phase", "start_us", ...BATCH, ...TIMES, "limit_note"];
+  const places = ["step", "rank", ...(sharesRanks(rows) ? ["device"] : [])];
+  const names = [...places, "phase", "start_us", ...BATCH, ...TIMES, "limit_note"];
   const inferred = rows.some((each) => each.inferred);
   return [
     inferred && hint("These steps are inferred from the repeating kernel sequence."),
