@@ -2,7 +2,8 @@
 
     python benchmarks/viewer.py [--table kernel_details.csv]
 
-The kernels are opened alone, and then with a server's requests and a baseline of the same size.
+The kernels are opened alone, then with a server's requests and a baseline of the same size, and
+then also with a model that gives every step a limit.
 The viewer is started twice, and the second start finds in the cache what the first worked out.
 Each page is then visited once in Chromium, which must be on the PATH. Its time runs from the click
 until it is drawn, and its data is all that it fetched from /api.
@@ -61,6 +62,14 @@ _OF_A_SERVER = {
     "Executions, compared": "/operators?by=call",
 }
 _OTHER_CHIPS = ("ascend-910b4", "ascend-910b3", "h100")  # Many kernels beat the first one's limits.
+# Its layers have the table's shapes.
+_MODEL = {
+    "model_type": "starcoder2",
+    "num_hidden_layers": 36,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 1,
+    **dict.fromkeys(("hidden_size", "intermediate_size", "vocab_size"), 4096),
+}
 _CHOOSING_MS = 1000
 _GO = """async (url) => {
     const { go } = await import("/static/address.js");
@@ -169,6 +178,9 @@ def measure(table: Path, scratch: Path) -> None:
     read(baseline)
     print(f"  {'Cold import':28} {table_seconds + join_seconds:6.2f} s")
     view([table, run, "--baseline", baseline], cache, _OF_KERNELS | _OF_A_SERVER)
+    print("With a model too")
+    (model := scratch / "config.json").write_text(json.dumps(_MODEL))
+    view([table, run, "--baseline", baseline, "--model", model], cache, _OF_KERNELS | _OF_A_SERVER)
 
 
 def main() -> None:

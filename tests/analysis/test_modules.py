@@ -149,6 +149,8 @@ def test_a_step_that_the_recording_cuts_does_not_contradict_the_model(target, tm
     layers = sum(kernel[1] == "attention" for _, kernel in numbered([DENSE] * LAYERS)[kept])
     assert row["limit_us"] == pytest.approx(layers * 2000 * 400 * 2 / 1e6)
     assert "model_mismatch" not in codes(profile)
+    own = [row["limit_us"] for row in profile.modules("layer") if row["module"] == "attention"]
+    assert own == pytest.approx([2000 * 400 * 2 / 1e6] * layers)
 
 
 def test_a_step_with_more_layers_does_not_outweigh_those_that_fit(target, tmp_path):

@@ -9,8 +9,8 @@ from inferprof.views import Views
 from inferprof.views.steps.rows import Step, limited_steps
 
 AXES = ("tokens", "requests", "start_us")
-_POINTS = 1000
-_SLOWEST = 200
+_POINTS = 600
+_SLOWEST = 100
 _SHOWN = ("rank", "step", "phase", "measured_us", "limit_us")
 
 

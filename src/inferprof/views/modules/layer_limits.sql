@@ -3,11 +3,16 @@ WITH timed AS (
     SELECT rank, device, step, module, layer, count(*) AS count, sum(duration_ns) / 1000 AS own_us
     FROM kernel_modules GROUP BY ALL),
 -- Layers of one module may differ, as sliding and full attention do.
+varied AS (
+    SELECT rank, module FROM model_layers
+    JOIN (SELECT DISTINCT rank, module, operator FROM step_costs) USING (rank, operator)
+    GROUP BY ALL
+    HAVING count(DISTINCT (operator, layer)) < count(DISTINCT operator) * count(DISTINCT layer)),
 unlike AS (
     SELECT rank, step, module, layer + first_layer AS layer,
-        sum(limit_us / layers) / sum(sum(limit_us / layers)) OVER whole AS limit_share,
-        sum(reachable_us / layers) / sum(sum(reachable_us / layers)) OVER whole AS reachable_share
-    FROM step_costs JOIN model_layers USING (rank, operator)
+        sum(limit_us / layers) / avg(sum(limit_us / layers)) OVER whole AS limit_ratio,
+        sum(reachable_us / layers) / avg(sum(reachable_us / layers)) OVER whole AS reachable_ratio
+    FROM step_costs SEMI JOIN varied USING (rank, module) JOIN model_layers USING (rank, operator)
     JOIN (SELECT rank, min(layer) AS first_layer FROM kernel_modules GROUP BY rank) USING (rank)
     GROUP BY rank, step, module, layer, first_layer
     WINDOW whole AS (PARTITION BY rank, step, module)),
@@ -17,7 +22,11 @@ shared AS (
         if(timed.layer IS NULL, if(whole.layers = 0, 1, NULL), 1 / whole.layers) AS even_share
     FROM timed JOIN module_limits AS whole ON (whole.rank, whole.module) = (timed.rank, timed.module)
         AND whole.step IS NOT DISTINCT FROM timed.step
-        AND whole.device IS NOT DISTINCT FROM timed.device)
+        AND whole.device IS NOT DISTINCT FROM timed.device),
+weighted AS (
+    SELECT * EXCLUDE (in_layers_us), even_share * coalesce(limit_ratio, 1) AS limit_share,
+        even_share * coalesce(reachable_ratio, 1) AS reachable_share
+    FROM shared LEFT JOIN unlike USING (rank, step, module, layer))
 SELECT
     rank,                                             -- The rank.
     device,                                           -- Its device.
@@ -32,12 +41,10 @@ SELECT
     if(layer IS NULL, NULL, own_us) AS in_layers_us,  -- The same, but null outside the layers.
     in_layers_us AS slowest_layer_us,                 -- The same.
     layer AS slowest_layer,                           -- The layer.
-    limit_us * coalesce(limit_share, even_share) AS limit_us,  -- As in `module_limits`.
-    skewed_limit_us * coalesce(limit_share, even_share)
-        AS skewed_limit_us,                           -- As in `module_limits`.
-    reachable_us * coalesce(reachable_share, even_share)
-        AS reachable_us,                              -- As in `module_limits`.
-    arithmetic_us * coalesce(limit_share, even_share) AS arithmetic_us,  -- As in `module_limits`.
-    traffic_us * coalesce(limit_share, even_share) AS traffic_us,        -- As in `module_limits`.
+    limit_us * limit_share AS limit_us,               -- As in `module_limits`.
+    skewed_limit_us * limit_share AS skewed_limit_us,  -- As in `module_limits`.
+    reachable_us * reachable_share AS reachable_us,   -- As in `module_limits`.
+    arithmetic_us * limit_share AS arithmetic_us,     -- As in `module_limits`.
+    traffic_us * limit_share AS traffic_us,           -- As in `module_limits`.
     bound                                             -- As in `module_limits`.
-FROM (SELECT * EXCLUDE (in_layers_us) FROM shared) LEFT JOIN unlike USING (rank, step, module, layer)
+FROM weighted

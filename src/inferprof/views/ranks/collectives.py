@@ -20,9 +20,15 @@ from inferprof.views.target.layout import rank_layouts
 from inferprof.views.target.model import served_models
 
 
+def _communicating(views: Views) -> list[dict[str, Any]]:
+    return views.rows(
+        "SELECT DISTINCT rank, device FROM kernel_groups WHERE kind = 'communication'"
+    )
+
+
 def exposure(views: Views) -> dict[str, Integers]:
     ids, exposed_ns = [], []
-    for row in views.rows("SELECT DISTINCT rank, device FROM kernels WHERE kind = 'communication'"):
+    for row in _communicating(views):
         timed = f"""start_ns, start_ns + duration_ns AS end_ns FROM kernels
             WHERE {on_device(row["rank"], row["device"])} AND start_ns NOT NULL"""
         calls = views.arrays(f"SELECT id, {timed} AND kind = 'communication' ORDER BY start_ns, id")
@@ -36,7 +42,7 @@ def exposure(views: Views) -> dict[str, Integers]:
 
 
 def modelled(views: Views) -> list[dict[str, Any]]:
-    models = served_models(views).by_rank
+    models = served_models(views).by_rank if _communicating(views) else {}
     distinct = {id(model): model for model in models.values()}
 
     @cache

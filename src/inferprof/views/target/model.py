@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from inferprof.capture.database import on_device
 from inferprof.capture.notices import warning
 from inferprof.limits.model import Model
 from inferprof.limits.model.architecture import Linear
@@ -49,7 +50,7 @@ def _differences(views: Views, rank: int, model: Model) -> Iterator[str]:
     )
     expected_mixers = expected["attention"] + expected["linear_attention"]
     best = views.rows(
-        f"""SELECT step, map_from_entries(list((module, layers))) AS found,
+        f"""SELECT step, device,
             coalesce(sum(layers) FILTER (module IN {_MIXERS}), 0)::BIGINT AS mixers,
             count(*) OVER (PARTITION BY step) AS devices
         FROM module_times WHERE rank = {rank} AND step NOT NULL GROUP BY step, device
@@ -58,8 +59,10 @@ def _differences(views: Views, rank: int, model: Model) -> Iterator[str]:
     )
     if not best:
         return
-    step, found, mixers = best[0]["step"], Counter(best[0]["found"]), best[0]["mixers"]
-    if mixers < expected_mixers and (devices := best[0]["devices"]) > 1:
+    step, device, mixers, devices = best[0].values()
+    modules = f"FROM module_times WHERE {on_device(rank, device)} AND step = {step}"
+    found = Counter(views.value(f"SELECT map_from_entries(list((module, layers))) {modules}"))
+    if mixers < expected_mixers and devices > 1:
         yield f"each of a process's {devices} devices has only some of the layers"
     is_cut = mixers < expected_mixers and _is_cut(views, rank, step)
     if mixers not in (expected_mixers, expected["attention"]) and not is_cut:

@@ -24,7 +24,8 @@ function query(values, base = new URLSearchParams()) {
 
 /** Some of this page's parameters, by name. */
 export function picked(...names) {
-  return Object.fromEntries(names.map((name) => [name, parameters().getAll(name)]));
+  const all = parameters();
+  return Object.fromEntries(names.map((name) => [name, all.getAll(name)]));
 }
 
 /** The chip and model that were picked go along to every page and every request. */
@@ -33,8 +34,10 @@ export const withSetup = (values) => query({ ...picked(...SETUP), ...values });
 /** The server refused what is picked now, so links to other pages leave it behind. */
 export const refuseSetup = () => (refusedSetup = withSetup({}));
 
-export const to = (page, values = {}) =>
-  `/${page}${withSetup({}) === refusedSetup ? query(values) : withSetup(values)}`;
+export function to(page, values = {}) {
+  const isRefused = refusedSetup !== null && withSetup({}) === refusedSetup;
+  return `/${page}${isRefused ? query(values) : withSetup(values)}`;
+}
 
 /** A link that was drawn at the address `drawnAt`, with whatever has changed since then. */
 export function rebased(href, drawnAt) {

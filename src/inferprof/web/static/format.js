@@ -51,13 +51,18 @@ const PREFIXES = [
 ];
 const IDENTIFIERS = new Set(["rank", "step", "device", "stream", "id"]);
 
-// `toFixed` rounds as the commands do, while `toLocaleString` alone can be one digit above.
-const fixed = (figure, digits) =>
-  Number(figure.toFixed(digits)).toLocaleString("en-US", {
+// Making a format takes far longer than using it.
+const formatByDigits = [];
+
+// `toFixed` rounds as the commands do, while the format alone can be one digit above.
+function fixed(figure, digits) {
+  formatByDigits[digits] ??= new Intl.NumberFormat("en-US", {
     signDisplay: "negative",
     minimumFractionDigits: digits,
     maximumFractionDigits: digits,
   });
+  return formatByDigits[digits].format(Number(figure.toFixed(digits)));
+}
 
 export function number(figure) {
   if (figure == null) return UNKNOWN;
