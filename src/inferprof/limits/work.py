@@ -24,13 +24,11 @@ class Work(NamedTuple):
         # 16-bit matmuls are the ones measured where memory is the bound.
         dtypes = (self.dtype, "bf16", "fp16", *chip.dtypes)
         tuning = chip.tuning_for(next(dtype for dtype in dtypes if dtype in chip.dtypes))
-        slowed = self._replace(
-            flops=self.flops / tuning.compute_efficiency,
-            moved_bytes=self.moved_bytes / tuning.memory_efficiency,
-        )
-        return tuning.launch_us + slowed.limit(chip).limit_us
+        flops = self.flops / tuning.compute_efficiency
+        moved_bytes = self.moved_bytes / tuning.memory_efficiency
+        return tuning.launch_us + roofline(flops, moved_bytes, self.dtype, chip).limit_us
 
     def cached_limit_us(self, chip: Chip) -> float:
         """The limit if earlier kernels left as much of the data in the cache as it holds."""
         missed = max(self.moved_bytes - chip.cache_bytes, self.moved_bytes / _CACHE_SPEEDUP)
-        return self._replace(moved_bytes=missed).limit(chip).limit_us
+        return roofline(self.flops, missed, self.dtype, chip).limit_us

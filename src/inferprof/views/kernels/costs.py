@@ -8,8 +8,7 @@ from inferprof.limits.chips import Chip
 from inferprof.limits.model.architecture import Attention
 from inferprof.limits.operators import Call, Cost, costs
 from inferprof.views import Views
-from inferprof.views.steps.batches import batch_of, has_lengths
-from inferprof.views.steps.rows import RecordedStep
+from inferprof.views.steps.batches import step_batches
 from inferprof.views.target.chips import chips
 from inferprof.views.target.model import served_models
 
@@ -24,11 +23,6 @@ _SPLIT_CALLS = """
     SELECT rank, call, arg_min(work, limit_us) AS work, sum(duration_ns) AS call_ns
     FROM keyed LEFT JOIN kernel_costs USING (rank, work)
     GROUP BY ALL HAVING count(limit_us) > 0"""
-
-
-class _AttendingStep(RecordedStep):
-    work: int
-    step_ns: int
 
 
 def kernel_costs(views: Views) -> list[dict[str, Any]]:
@@ -71,22 +65,21 @@ def _attention_costs(views: Views, work_with_cost: set[int]) -> Iterator[dict[st
     if not (models := served_models(views).by_rank):
         return
     by_rank = {rank: found for rank, found in chips(views).items() if rank in models}
-    for step in views.select(
-        _AttendingStep,
-        f"""FROM steps JOIN (
-            SELECT rank, step, hash('attention', step) AS work, sum(duration_ns)::BIGINT AS step_ns
-            FROM kernels WHERE class = 'attention' AND kind = 'compute' AND draft IS NOT true
-            GROUP BY ALL
-            HAVING NOT bool_or(
-                list_contains({sorted(work_with_cost)}::UBIGINT[], hash(call_of(kernels))))
-        ) USING (rank, step)""",
-    ):
-        if step["rank"] in by_rank and has_lengths(step) and (batch := batch_of(step)):
-            chip = by_rank[step["rank"]].chip
+    attending = views.rows(
+        f"""SELECT rank, step, hash('attention', step) AS work, sum(duration_ns)::BIGINT AS step_ns
+        FROM kernels WHERE class = 'attention' AND kind = 'compute' AND draft IS NOT true
+        GROUP BY ALL
+        HAVING NOT bool_or(
+            list_contains({sorted(work_with_cost)}::UBIGINT[], hash(call_of(kernels))))"""
+    )
+    by_step = {(row["rank"], row["step"]): row for row in attending}
+    for rank, step, batch, has_lengths in step_batches(views):
+        if rank in by_rank and has_lengths and (row := by_step.get((rank, step))):
+            chip = by_rank[rank].chip
             layers = [
                 (Cost.of(each.work(batch, chip), chip), count)
-                for each, count in models[step["rank"]].operators.items()
+                for each, count in models[rank].operators.items()
                 if isinstance(each, Attention)
             ]
             if layers:
-                yield {**step, **Cost.total(layers)._asdict()}
+                yield row | Cost.total(layers)._asdict()

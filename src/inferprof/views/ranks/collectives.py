@@ -13,8 +13,7 @@ from inferprof.capture.intervals import Coverage, Integers
 from inferprof.limits import collectives as links
 from inferprof.limits.model import Batch, Model, Requests
 from inferprof.views import Views
-from inferprof.views.steps.batches import batch_of
-from inferprof.views.steps.rows import RecordedStep
+from inferprof.views.steps.batches import step_batches
 from inferprof.views.target.chips import chips
 from inferprof.views.target.layout import rank_layouts
 from inferprof.views.target.model import served_models
@@ -50,10 +49,10 @@ def modelled(views: Views) -> list[dict[str, Any]]:
         return list(_of_step(distinct[model], batch))
 
     return [
-        {"rank": step["rank"], "step": step["step"], **row}
-        for step in (views.select(RecordedStep, "FROM steps") if models else ())
-        if step["rank"] in models and (batch := batch_of(step))
-        for row in rows_of(id(models[step["rank"]]), Batch(*(Requests(*r[:2]) for r in batch)))
+        {"rank": rank, "step": step, **row}
+        for rank, step, batch, _ in (step_batches(views) if models else ())
+        if rank in models
+        for row in rows_of(id(models[rank]), Batch(*(Requests(*r[:2]) for r in batch)))
     ]
 
 

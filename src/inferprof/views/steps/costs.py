@@ -11,10 +11,11 @@ from inferprof.limits.model import Batch, Model
 from inferprof.limits.model.architecture import Attention, Linear, Requests
 from inferprof.limits.model.reachable import reachable_us
 from inferprof.limits.model.small_kernels import small_traffic
+from inferprof.limits.roofline import roofline
 from inferprof.limits.work import Work
 from inferprof.views import Views
-from inferprof.views.steps.batches import batch_of, has_lengths
-from inferprof.views.steps.rows import RecordedStep, has_step_limits
+from inferprof.views.steps.batches import step_batches
+from inferprof.views.steps.rows import has_step_limits
 from inferprof.views.target.chips import chips
 from inferprof.views.target.model import served_models
 
@@ -43,10 +44,10 @@ def step_costs(views: Views) -> dict[str, Any]:
     }
     costs = {key: Costs(models[rank], by_rank[rank].chip) for key, rank in alike.items()}
     rows = [
-        (rank, step["step"], *cost)
-        for step in views.select(RecordedStep, "FROM steps")
-        if (rank := step["rank"]) in models and rank in by_rank and (batch := batch_of(step))
-        for cost in costs[id(models[rank]), by_rank[rank].chip].of(batch, has_lengths(step))
+        (rank, step, *cost)
+        for rank, step, batch, has_lengths in step_batches(views)
+        if rank in models and rank in by_rank
+        for cost in costs[id(models[rank]), by_rank[rank].chip].of(batch, has_lengths)
     ]
     names = ["rank", "step", *ModuleCost._fields]
     names[names.index("kernel_class")] = "class"
@@ -75,18 +76,18 @@ class Costs:
         for number, (operator, layers) in enumerate(self._model.operators.items()):
             if isinstance(operator, Attention) != attention:
                 continue
-            work = least = operator.work(batch, chip)
+            flops, moved_bytes, dtype = work = operator.work(batch, chip)
+            limit = least = work.limit(chip)
             if isinstance(operator, Linear) and operator.kernel_class == "moe":
-                least = operator.skewed_work(batch, chip)
-            parts = (work, work._replace(moved_bytes=0), work._replace(flops=0), least)
-            limit_us, arithmetic_us, traffic_us, least_us = (
-                layers * each.limit(chip).limit_us for each in parts
-            )
+                least = operator.skewed_work(batch, chip).limit(chip)
             yield ModuleCost(
                 *(number, operator.module, operator.kernel_class, layers),
-                *(limit_us, arithmetic_us, traffic_us, least_us),
+                layers * limit.limit_us,
+                layers * roofline(flops, 0, dtype, chip).limit_us,
+                layers * roofline(0, moved_bytes, dtype, chip).limit_us,
+                layers * least.limit_us,
                 layers * reachable_us(operator, batch, chip),
-                work.limit(chip).bound,
+                limit.bound,
             )
 
     def _small_kernels(self, batch: Batch) -> Iterator[ModuleCost]:
