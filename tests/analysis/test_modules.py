@@ -153,6 +153,25 @@ def test_a_step_that_the_recording_cuts_does_not_contradict_the_model(target, tm
     assert own == pytest.approx([2000 * 400 * 2 / 1e6] * layers)
 
 
+def test_steps_that_the_recording_cuts_are_not_held_against_a_whole_steps_limit(target, tmp_path):
+    whole = numbered([DENSE] * LAYERS)
+    steps = [whole[1 + 5 * len(DENSE) :], whole, whole[: 1 + 3 * len(DENSE)]]
+    profile = inferprof.open(write_replays(tmp_path / "t.json", steps, MARK), **target)
+    assert picked(profile.steps(), "limit_us", "limit_note") == [
+        (None, "cut"),
+        (pytest.approx(253.2), None),  # 8 x 14.4 M + 5 M weights, and 8 x 1.6 us of attention
+        (None, "cut"),
+    ]
+    said = {notice["code"]: notice["count"] for notice in profile.report()["notices"]}
+    assert (said["steps_cut"], "limit_exceeded" in said) == (2, False)
+    calls = {
+        row["layer"]: row["count"]
+        for row in profile.modules("layer")
+        if row["module"] == "attention"
+    }
+    assert [calls[layer] for layer in range(LAYERS)] == [2, 2, 2, 1, 1, 2, 2, 2]
+
+
 def test_a_step_with_more_layers_does_not_outweigh_those_that_fit(target, tmp_path):
     steps = [numbered([DENSE] * count) for count in (LAYERS + 3, LAYERS)]
     profile = inferprof.open(write_replays(tmp_path / "t.json", steps, MARK), **target)

@@ -244,3 +244,25 @@ def test_a_live_chart_keeps_its_zoom_and_its_hidden_series(page):
         shown = page.locator(".js-plotly-plot").evaluate("plot => plot.layout.xaxis.range")
         assert shown[0] == pytest.approx(-4, abs=0.1)  # the middle of the first 8 s
         page.goto("about:blank")
+
+
+def test_a_step_with_unrecorded_time_and_its_tiny_kernels(page, shared_data):
+    profile = inferprof.open(shared_data / "gpu" / "sglang-mi300x-decode-graph")
+    [step] = profile.steps()
+    with running(Workspace("run", profile, tokenizer="none")) as url:
+        page.goto(url)
+        finding = card(page, "What to do first").locator("li", has_text="tiny kernels")
+        finding.get_by_role("link", name="See the evidence").click()
+        expect(page.locator("tr.meant").first).to_be_visible()
+        expect(page.locator("tr.meant", has_text="aten::mm")).to_have_count(0)
+        page.goto(f"{url}/timeline")
+        line = page.locator("time-line")
+        page.wait_for_function("() => document.querySelector('time-line')?.tracks.length")
+        place = """({ tracks, axis }, source) => [
+            axis.x(1e3 * MIDDLE), tracks.find((each) => each.source === source).top + 10]"""
+        middle_us = step["start_us"] + step["duration_us"] / 2
+        for source, words in {"step": "decode, 9.77 ms", "kernel": "not recorded"}.items():
+            x, y = line.evaluate(place.replace("MIDDLE", str(middle_us)), source)
+            line.hover(position={"x": x, "y": y})
+            expect(page.locator(".tooltip")).to_contain_text(words)
+        page.goto("about:blank")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from inferprof.capture import database
 from inferprof.capture.cache import Entry
-from inferprof.capture.database import literal
+from inferprof.capture.database import literal, on_device
 from inferprof.capture.schema import ID_COLUMNS, column_names
 from inferprof.capture.writer import TableWriter
 from inferprof.importer import checks, services
@@ -72,8 +72,13 @@ def _include(
         moved := {old: new for old, new in placed.ranks.items() if old != new}
     ):
         changes.append(f"{_by_rank(moved, 'rank')} AS rank")
-    if "step" in columns and placed.step_offsets:
-        changes.append(f"step + {_by_rank(placed.step_offsets, '0')} AS step")
+    step = f"step + {_by_rank(placed.step_offsets, '0')}" if placed.step_offsets else "step"
+    if table == "kernels" and placed.strays:
+        # They would count as one more device that runs the step, and so halve every mean.
+        strays = " OR ".join(on_device(each.rank, each.device) for each in placed.strays)
+        step = f"if({strays}, NULL, {step})"
+    if "step" in columns and step != "step":
+        changes.append(f"{step} AS step")
     if table == "notices":
         changes.append(f"{literal(placed.path)} AS source")
     if changes:
@@ -94,7 +99,7 @@ def _stepping_devices(placement: Placement) -> set[tuple[int, int | None]]:
         (placed.ranks[each.rank], each.device)
         for placed in placement.parts
         for each in placed.devices
-        if each.kernels and each.first_step is not None
+        if each.kernels and each.first_step is not None and each not in placed.strays
     }
 
 

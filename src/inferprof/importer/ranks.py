@@ -1,6 +1,7 @@
 """Which parts are no ranks or are copies of others, and how the rest are numbered."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -10,6 +11,8 @@ from typing import Any
 from inferprof.capture.cache import Entry
 from inferprof.errors import InputError
 from inferprof.readers import chrome
+
+_STRAY_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,19 @@ class Placed:
     def shown(self, rank: int) -> dict[str, Any]:
         """What the part shows of the layout, for one of its own ranks."""
         return dict(self.part.facts["layouts"].get(str(rank), {}))
+
+    @property
+    def strays(self) -> list[Device]:
+        """Devices on which a process did next to nothing, beside the one that runs its model."""
+        most_ns: dict[int, int] = defaultdict(int)
+        for each in self.devices:
+            most_ns[each.rank] = max(most_ns[each.rank], each.total_ns or 0)
+        return [
+            each
+            for each in self.devices
+            if each.kernels and each.device is not None
+            if (each.total_ns or 0) < _STRAY_SHARE * most_ns[each.rank]
+        ]
 
     @property
     def path(self) -> str:

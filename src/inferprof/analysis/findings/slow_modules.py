@@ -38,6 +38,8 @@ def _finding(row: ModuleRow, gain_us: float) -> Finding:
         f"It takes {duration(measured_us / steps)}{' a step' * bool(row['steps'])}. Good kernels "
         f"reach {duration(reachable_us / steps)}, and the limit is {duration(limit_us / steps)}"
     )
+    if row["module"] in SMALL_MODULES and row["mbu"] is not None:
+        detail += " for the least traffic that the model needs"
     if row["skewed_limit_us"]:
         detail += f", or {duration(row['skewed_limit_us'] / steps)} if routing is fully skewed"
     if used := row["mfu"] if row["bound"] == "compute" else row["mbu"]:

@@ -11,6 +11,7 @@ from inferprof.analysis.kernels.selection import KernelQuery, Selection
 from inferprof.analysis.ledger import ledger
 from inferprof.analysis.ledger.host import host_of
 from inferprof.analysis.ledger.requests import request_ledger
+from inferprof.analysis.ledger.steps import device_steps
 from inferprof.analysis.modules.notices import module_notices
 from inferprof.analysis.modules.table import has_layers, module_rows
 from inferprof.analysis.report.phases import known, phases
@@ -55,7 +56,7 @@ def report(views: Views, slo: Slo | None = None) -> dict[str, Any]:
         "deployment": deployment(views) | {"summary": deployment_lines(views)},
         "modules": module_rows(views),
         "requests": served.result() or summarised(views),
-        "time": _time(devices),
+        "time": _time(_without_strays(views, devices)),
         "phases": phases(views),
         **operators.result(),
         "ranks": devices,
@@ -111,6 +112,13 @@ def _layout(views: Views) -> dict[str, Any]:
         source = " and ".join(f"--{name}" for name in given) or "the default"
         first = Layout(**given)._asdict() | {"source": source, "assumed": not given}
     return first | {"instances": instances if len(instances) > 1 else []}
+
+
+def _without_strays(views: Views, devices: _Records) -> _Records:
+    """A device that is in none of its rank's steps would halve the means."""
+    stepping = {(each.rank, each.device) for each in device_steps(views) if each.device is not None}
+    ranks = {rank for rank, _ in stepping}
+    return [d for d in devices if d["rank"] not in ranks or (d["rank"], d["device"]) in stepping]
 
 
 def _time(devices: _Records) -> dict[str, float | None] | None:

@@ -23,6 +23,12 @@ def step_notices(views: Views) -> list[Notice]:
         return [warning("tokens_unknown", message)] * (views.target.model is not None)
     limited = [step for step in steps if step["limit_us"] is not None]
     notices = list(served.notices) if limited else []
+    if count := sum(step["limit_note"] == "cut" for step in steps):
+        message = (
+            f"Steps in which the recording begins or ends: {count:,}. They have no limit, though "
+            "their modules do, and they count as steps in means."
+        )
+        notices.append(note("steps_cut", message, count))
     if count := sum(not has_lengths(step) for step in limited):
         message = (
             f"{count:,} of {len(limited):,} steps do not record their context lengths, so their "

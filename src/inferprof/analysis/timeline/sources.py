@@ -71,7 +71,8 @@ def events(scope: Scope) -> dict[Source, str]:
                 CASE phase WHEN 'other' THEN 'step' ELSE phase END || ' ' || step AS name,
                 phase AS class, round(start_us * 1000)::BIGINT AS start_ns,
                 round(duration_us * 1000)::BIGINT AS duration_ns, NULL AS cuts,
-                NULL AS type, NULL::BIGINT AS id
+                NULL AS type, NULL::BIGINT AS id,
+                round(nullif(measured_us, duration_us) * 1000)::BIGINT AS recorded_ns
             FROM step_times WHERE start_us NOT NULL AND duration_us NOT NULL AND {of_rank}""",
         "span": f"""
             SELECT rank, {{'host thread': thread, 'process': process}} AS track, thread AS tag,

@@ -12,7 +12,7 @@ from inferprof.views import Views
 
 MARK_FIELDS = (
     *("lane", "start_ns", "duration_ns", "name", "class", "matches"),
-    *("tag", "cuts", "count", "busy_ns", "zooms", "held_up"),
+    *("tag", "cuts", "count", "busy_ns", "zooms", "held_up", "recorded_ns"),
 )
 
 # A source has at most this many single marks in a window, and as many merged ones.
@@ -27,7 +27,8 @@ def window(views: Views, scope: Scope, from_ns: int, to_ns: int, pixels: int) ->
 
     A mark with a `count` is merged from that many events, `busy_ns` in all, named for the longest.
     One that `zooms` is a layer or a module, which has no details of its own. A request is
-    `held_up` from start to end of each step in which its next token waited for a prompt.
+    `held_up` from start to end of each step in which its next token waited for a prompt. A step
+    has `recorded_ns` if the rest of its length may hold work that is missing from the capture.
     """
     in_window = f"start_ns <= {to_ns:d} AND start_ns + duration_ns >= {from_ns:d}"
     on_path = [

@@ -48,7 +48,7 @@ class Blueprint:
         if heads % self.layout.tp:
             self.config.refuse(
                 f"its {heads} {kind} heads cannot be divided among {self.layout.tp} ranks. "
-                "Give the tensor-parallel size with --tp."
+                "The tensor-parallel size (--tp) must divide them."
             )
         return heads // self.layout.tp
 

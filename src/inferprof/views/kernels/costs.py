@@ -66,8 +66,10 @@ def _attention_costs(views: Views, work_with_cost: set[int]) -> Iterator[dict[st
         return
     by_rank = {rank: found for rank, found in chips(views).items() if rank in models}
     attending = views.rows(
-        f"""SELECT rank, step, hash('attention', step) AS work, sum(duration_ns)::BIGINT AS step_ns
-        FROM kernels WHERE class = 'attention' AND kind = 'compute' AND draft IS NOT true
+        f"""SELECT rank, step, hash('attention', step) AS work, sum(duration_ns)::BIGINT AS step_ns,
+            count(DISTINCT coalesce(device, 0)) AS devices
+        FROM kernels ANTI JOIN cut_steps USING (rank, step)
+        WHERE class = 'attention' AND kind = 'compute' AND draft IS NOT true
         GROUP BY ALL
         HAVING NOT bool_or(
             list_contains({sorted(work_with_cost)}::UBIGINT[], hash(call_of(kernels))))"""
@@ -77,7 +79,7 @@ def _attention_costs(views: Views, work_with_cost: set[int]) -> Iterator[dict[st
         if rank in by_rank and has_lengths and (row := by_step.get((rank, step))):
             chip = by_rank[rank].chip
             layers = [
-                (Cost.of(each.work(batch, chip), chip), count)
+                (Cost.of(each.work(batch, chip), chip), count * row["devices"])
                 for each, count in models[rank].operators.items()
                 if isinstance(each, Attention)
             ]

@@ -1,5 +1,5 @@
 -- The layer and the module of every kernel in a step. They are found from the order of the kernels,
--- so they need no shapes and no stacks. On a device without steps, all kernels have a row.
+-- so they need no shapes and no stacks. On a rank without steps, all kernels have a row.
 -- Filled by: placing.kernel_modules
 -- Needs: model
 -- Extends: kernels

@@ -65,30 +65,42 @@ def kernel_modules(views: Views) -> Any:
     """Ranks are taken in the order of their pipeline stages, whose layers are numbered through."""
     kinds, models, layouts = _kinds(views), named_models(views).by_rank, rank_layouts(views)
     has_stacks = views.value("SELECT true FROM spans WHERE category = 'python' LIMIT 1")
-    extents = views.rows("SELECT rank, device, step, kernels FROM device_times ORDER BY ALL")
-    devices = [
-        (key, list(rows)) for key, rows in groupby(extents, lambda r: (r["rank"], r["device"]))
-    ]
     on_cpus = not views.value("SELECT true FROM devices WHERE platform IS DISTINCT FROM 'cpu'")
     ends: dict[tuple[str | None, int], int] = defaultdict(int)
-    tables, label, begun = [], cache(label_step), set[int]()
-    for (rank, device), rows in sorted(devices, key=lambda each: layouts[each[0][0]].stage):
+    tables, label = [], cache(label_step)
+    for rank, devices in sorted(_steps_by_device(views).items(), key=lambda r: layouts[r[0]].stage):
         instance, stage = layouts[rank].instance, layouts[rank].stage
         frames = module_frames(views, rank) if has_stacks else Frames({})
-        own = _Device(rank, device, kinds, models.get(rank), frames, not on_cpus, label)
-        conditions = [f"{on_device(rank, device)} AND {each}" for each in _step_ranges(rows)]
-        found = for_each(conditions, partial(_place, views, own))
-        # With device_map, a process's first device has the embedding and the others go on from it.
-        embeds = any(pc.any(pc.is_in(each["module"], _EMBEDDING)).as_py() for each in found)
-        first_layer = ends[instance, stage - 1]
-        if rank in begun and not embeds:
-            first_layer = ends[instance, stage]
-        begun |= {rank} if embeds else set()
-        found = [_numbered_from(first_layer, each) for each in found]
-        tables += found
-        last = max((pc.max(each["layer"]).as_py() or -1 for each in found), default=-1)
-        ends[instance, stage] = max(ends[instance, stage], last + 1)
+        end, has_begun = 0, False
+        for device, rows in devices.items():
+            own = _Device(rank, device, kinds, models.get(rank), frames, not on_cpus, label)
+            conditions = [f"{on_device(rank, device)} AND {each}" for each in _step_ranges(rows)]
+            found = for_each(conditions, partial(_place, views, own))
+            # With device_map, the first device has the embedding and the others go on from it.
+            embeds = any(pc.any(pc.is_in(each["module"], _EMBEDDING)).as_py() for each in found)
+            first = end if has_begun and not embeds else ends[instance, stage - 1]
+            found = [_numbered_from(first, each) for each in found]
+            tables += found
+            end = 1 + max(pc.max(each["layer"]).as_py() or -1 for each in found)
+            ends[instance, stage], has_begun = max(ends[instance, stage], end), has_begun or embeds
     return pa.concat_tables(tables) if tables else []
+
+
+def _steps_by_device(views: Views) -> dict[int, dict[int | None, list[dict[str, Any]]]]:
+    """By rank, with the devices in the order in which they began.
+
+    One that is in none of its rank's steps runs no model.
+    """
+    found: dict[int, dict[int | None, list[dict[str, Any]]]] = defaultdict(dict)
+    for row in views.rows(
+        """SELECT rank, device, step, kernels,
+            min(start_ns) FILTER (step NOT NULL) OVER own AS began_ns
+        FROM device_times WINDOW own AS (PARTITION BY rank, device)
+        QUALIFY count(step) OVER own > 0 OR count(step) OVER (PARTITION BY rank) = 0
+        ORDER BY rank, began_ns, device, step"""
+    ):
+        found[row["rank"]].setdefault(row["device"], []).append(row)
+    return found
 
 
 def _numbered_from(first_layer: int, placed: Any) -> Any:
@@ -214,7 +226,8 @@ def _by_sequence(
         device.label(text[start:stop], lanes[start:stop], hints) for start, stop in pairwise(edges)
     ]
     layers = [each.layers for each in found]
-    if found[0].begins_late and CODES["lm_head"] in found[0].modules:
+    embeds = [CODES["embedding"] in each.modules for each in found[:2]]
+    if (found[0].begins_late or embeds == [False, True]) and CODES["lm_head"] in found[0].modules:
         # Its last layer is the model's last.
         count = len(known) or max(each.max() + 1 for each in layers)
         missing = max(count - 1 - layers[0].max(), 0)

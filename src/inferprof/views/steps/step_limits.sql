@@ -1,10 +1,11 @@
 -- Every step with its limit, as the `steps` command shows it. This is the one place that decides
--- a step's limit. Without a model, a chip or the step's token counts, these are null.
+-- a step's limit. Without a model, a chip or the step's token counts, these are null, as they are
+-- for a step that the recording cuts.
 WITH summed AS (
     SELECT rank, step, sum(limit_us ORDER BY operator) AS limit_us,
         sum(skewed_limit_us) AS skewed_limit_us,
         sum(if(bound = 'compute', limit_us, 0)) AS compute_bound_us
-    FROM step_costs WHERE class NOT NULL GROUP BY ALL)
+    FROM step_costs ANTI JOIN cut_steps USING (rank, step) WHERE class NOT NULL GROUP BY ALL)
 SELECT
     step_times.*,  -- Every column of `step_times`.
     limit_us,      -- The time that the hardware cannot beat.
@@ -14,9 +15,11 @@ SELECT
         AS efficiency,  -- The limit as a share of `model_us`.
     CASE WHEN 2 * compute_bound_us > limit_us THEN 'compute' WHEN limit_us NOT NULL THEN 'memory' END
         AS bound,       -- What sets most of the limit: `compute` or `memory`.
-    CASE WHEN skewed_limit_us > model_us THEN 'exceeded' WHEN limit_us > model_us THEN 'skewed' END
-        AS limit_note   -- If it beat its limit: `skewed` if routing explains it, else `exceeded`.
+    CASE WHEN is_cut THEN 'cut' WHEN skewed_limit_us > model_us THEN 'exceeded'
+        WHEN limit_us > model_us THEN 'skewed' END
+        AS limit_note   -- `cut`; or if it beat its limit, `skewed` if routing explains it, else `exceeded`.
 FROM step_times
 LEFT JOIN summed USING (rank, step)
+LEFT JOIN (SELECT *, true AS is_cut FROM cut_steps) USING (rank, step)
 LEFT JOIN time_apart AS apart ON (apart.rank, apart.step) = (step_times.rank, step_times.step)
     AND apart.device IS NOT DISTINCT FROM step_times.device

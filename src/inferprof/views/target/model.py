@@ -13,11 +13,11 @@ from inferprof.views.target.layout import rank_layouts
 from inferprof.views.target.named_model import Models, named_models
 
 # One layer may be a coincidence of names.
-_FEWEST_LAYERS = 2
+FEWEST_LAYERS = 2
 # Engines pad matrices a little.
 _PADDING = 1.1
 _SIZED = ("qkv_proj", "o_proj", "gate_up_proj", "down_proj", "lm_head")
-_MIXERS = ("attention", "linear_attention")
+MIXERS = ("attention", "linear_attention")
 _KINDS = {
     "attention": "layers with attention",
     "linear_attention": "layers with linear attention or Mamba",
@@ -51,10 +51,10 @@ def _differences(views: Views, rank: int, model: Model) -> Iterator[str]:
     expected_mixers = expected["attention"] + expected["linear_attention"]
     best = views.rows(
         f"""SELECT step, device,
-            coalesce(sum(layers) FILTER (module IN {_MIXERS}), 0)::BIGINT AS mixers,
+            coalesce(sum(layers) FILTER (module IN {MIXERS}), 0)::BIGINT AS mixers,
             count(*) OVER (PARTITION BY step) AS devices
         FROM module_times WHERE rank = {rank} AND step NOT NULL GROUP BY step, device
-        HAVING max(layers) >= {_FEWEST_LAYERS}
+        HAVING max(layers) >= {FEWEST_LAYERS}
         ORDER BY mixers = {expected_mixers} DESC, mixers DESC, step, device LIMIT 1"""
     )
     if not best:

@@ -50,6 +50,7 @@ export function isMeant(row) {
     const isSame = ([, us]) => us > 0 && times(row).some(([, own]) => Math.abs(own - us) < 0.01);
     return times(evidence).some(isSame);
   }
+  if (evidence.types) return evidence.types.includes(row.type);
   const shared = KEYS.filter((key) => evidence[key] != null && key in row);
   return shared.length > 0 && shared.every((key) => row[key] === evidence[key]);
 }

@@ -20,7 +20,7 @@ export function listen(line) {
     const mark = !drag && markUnder(event);
     canvas.style.cursor = mark ? "pointer" : "";
     const gap = !drag && !mark && line.gapAt(event.offsetX, event.offsetY);
-    const words = gap ? `A gap of ${time(gap.duration_ns)}\nbefore ${gap.next}` : "";
+    const words = gap ? gapDescribed(gap) : "";
     line.showTooltip(mark ? described(mark) : words, event.clientX, event.clientY);
     if (!drag) return;
     if (drag.measuresFromNs != null) {
@@ -52,7 +52,15 @@ export function listen(line) {
   canvas.addEventListener("keydown", (event) => pressKey(line, event));
 }
 
-function described({ name, count, duration_ns, class: kind }) {
+const gapDescribed = ({ duration_ns, next, isDoubted }) =>
+  `A gap of ${time(duration_ns)}\nbefore ${next}` +
+  (isDoubted ? "\nIt may hold work that was not recorded." : "");
+
+function described({ name, count, duration_ns, recorded_ns, class: kind }) {
+  if (recorded_ns != null) {
+    const span = `It spans ${time(duration_ns)}, which may hold work that was not recorded.`;
+    return `${name}\n${kind}, ${time(recorded_ns)}\n${span}`;
+  }
   if (!(count > 1)) return `${name}\n${kind}, ${time(duration_ns)}`;
   return `${number(count)} events in ${time(duration_ns)}. Click to zoom in.\nThe longest: ${name}`;
 }

@@ -64,11 +64,16 @@ export function markAt(tracks, axis, x, y) {
 
 /** The time between the marks on either side of a point, if no mark of that track is there. */
 export function gapAt(tracks, axis, x, y) {
-  const marks = tracks.find((track) => track.top <= y && y < track.bottom)?.marks ?? [];
+  const under = tracks.find((track) => track.top <= y && y < track.bottom);
+  const { marks = [], rank, source } = under ?? {};
   const timeNs = axis.timeNs(x);
   const earlier = marks.filter((mark) => mark.start_ns <= timeNs);
   const start_ns = Math.max(...earlier.map((mark) => mark.start_ns + mark.duration_ns));
   const next = marks.find((mark) => mark.start_ns > timeNs);
   const isGap = x >= LABEL_WIDTH && next && earlier.length > 0 && start_ns < timeNs;
-  return isGap && { start_ns, duration_ns: next.start_ns - start_ns, next: next.name };
+  if (!isGap) return false;
+  const steps = tracks.find((track) => track.source === "step" && track.rank === rank)?.marks;
+  const step = steps?.findLast((mark) => mark.start_ns <= timeNs);
+  const isDoubted = source !== "span" && step?.recorded_ns != null;
+  return { start_ns, duration_ns: next.start_ns - start_ns, next: next.name, isDoubted };
 }
