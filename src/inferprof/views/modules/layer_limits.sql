@@ -13,7 +13,8 @@ unlike AS (
         sum(limit_us / layers) / avg(sum(limit_us / layers)) OVER whole AS limit_ratio,
         sum(reachable_us / layers) / avg(sum(reachable_us / layers)) OVER whole AS reachable_ratio
     FROM step_costs SEMI JOIN varied USING (rank, module) JOIN model_layers USING (rank, operator)
-    JOIN (SELECT rank, min(layer) AS first_layer FROM kernel_modules GROUP BY rank) USING (rank)
+    JOIN (SELECT rank, min(layer) AS first_layer FROM kernel_modules SEMI JOIN varied USING (rank)
+        GROUP BY rank) USING (rank)
     GROUP BY rank, step, module, layer, first_layer
     WINDOW whole AS (PARTITION BY rank, step, module)),
 shared AS (

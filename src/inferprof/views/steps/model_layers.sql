@@ -1,6 +1,7 @@
 -- The model's layers on each rank, with a row for each of their operators.
 -- Filled by: costs.model_layers
 -- Needs: model
+-- Cached: yes
 CREATE TABLE model_layers (
     rank BIGINT,           -- The rank.
     layer BIGINT,          -- The layer, from 0 on each pipeline stage.
