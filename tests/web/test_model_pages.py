@@ -266,3 +266,18 @@ def test_a_step_with_unrecorded_time_and_its_tiny_kernels(page, shared_data):
             line.hover(position={"x": x, "y": y})
             expect(page.locator(".tooltip")).to_contain_text(words)
         page.goto("about:blank")
+
+
+@pytest.mark.charts
+def test_sorting_a_table_leaves_the_chart_beside_it_as_the_user_set_it(page, viewer):
+    page.goto(f"{viewer}/steps")
+    shown = page.locator(".scatterlayer .trace")
+    expect(shown).to_have_count(2)  # the steps and their limit
+    page.locator(".legendtoggle").last.click()
+    expect(shown).to_have_count(1)
+    link(page, "Busy").click()
+    expect(page.locator("th[aria-sort]")).to_have_text("Busy")
+    expect(shown).to_have_count(1)
+    link(page, "Time").click()
+    expect(page.locator(".xtitle")).to_have_text("Start of the step")
+    expect(shown).to_have_count(2)

@@ -48,14 +48,16 @@ export function logAxis(values, written = String) {
 }
 
 /**
- * A point whose `customdata` is a URL leads there. A chart with a `uirevision` stays in place when
- * its page is drawn again, and so keeps its zoom and the series that were hidden.
+ * A point whose `customdata` is a URL leads there. When its page is drawn again, a chart keeps its
+ * zoom and its hidden series if its figures are the same, or if it has a `uirevision`.
  */
 export async function chart(description, traces, layout) {
   await loadPlotly();
   const style = `height: ${layout.height}px`;
-  const node = el("plot-chart", { id: layout.uirevision, role: "img", "aria-label": description, style });
-  Object.assign(node, { figure: { traces, layout } });
+  const id = `chart-${description}`.replace(/\W+/g, "-");
+  const node = el("plot-chart", { id, role: "img", "aria-label": description, style });
+  // Plotly writes into what it is given, so the figure is put into words first.
+  Object.assign(node, { figure: { traces, layout, words: JSON.stringify([traces, layout]) } });
   return el(
     "div.chart",
     node,
@@ -108,6 +110,7 @@ function themed(layout) {
 
 class PlotChart extends HTMLElement {
   #resizes = new ResizeObserver(() => this.#draw());
+  #drawn;
 
   connectedCallback() {
     this.#resizes.observe(this);
@@ -119,7 +122,8 @@ class PlotChart extends HTMLElement {
   }
 
   show(figure) {
-    this.figure = figure;
+    if (figure.words !== this.figure.words) this.figure = figure;
+    this.style.height = `${figure.layout.height}px`;
     this.#draw();
   }
 
@@ -128,6 +132,9 @@ class PlotChart extends HTMLElement {
     const plot = this.firstChild ?? this.appendChild(el("div"));
     const traces = this.figure.traces.map((trace) => ({ hoverinfo: "text", ...trace }));
     const layout = themed({ ...this.figure.layout, width: this.clientWidth });
+    const drawn = [this.figure.words, layout.width, layout.font.color].join();
+    if (!isNew && drawn === this.#drawn) return;
+    this.#drawn = drawn;
     Plotly.react(plot, traces, layout, { displayModeBar: false, showTips: false });
     if (!isNew) return;
     plot.on("plotly_click", ({ points }) => {

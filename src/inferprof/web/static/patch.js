@@ -1,11 +1,13 @@
 // Replaces a page's content and leaves its controls in place, with what is being typed in them.
 
-const CONTROLS = ":is(input, select, textarea, plot-chart)[id]";
+const CONTROLS = ":is(input, select, textarea)[id]";
 
-/** As `replaceChildren`, but an element that holds a control is updated, and not replaced. */
+/** As `replaceChildren`, but what holds a control or a chart is updated, and not replaced. */
 export function patch(parent, fresh) {
   const children = [...fresh.childNodes];
-  const twins = children.map((child) => twinOf(child, parent));
+  const twins = children
+    .map((child) => twinOf(child, parent))
+    .map((twin, at, all) => (all.slice(at + 1).includes(twin) ? null : twin));
   for (const old of [...parent.childNodes]) if (!twins.includes(old)) old.remove();
   let next = parent.firstChild;
   children.forEach((child, at) => {
@@ -16,8 +18,9 @@ export function patch(parent, fresh) {
 }
 
 function twinOf(child, parent) {
-  const control = child.matches?.(CONTROLS) ? child : child.querySelector?.(CONTROLS);
-  const old = control && document.getElementById(control.id);
+  const find = (kind) => (child.matches?.(kind) ? child : child.querySelector?.(kind));
+  const kept = find(CONTROLS) ?? find("plot-chart");
+  const old = kept && document.getElementById(kept.id);
   return [...parent.children].find((each) => each.tagName === child.tagName && each.contains(old));
 }
 

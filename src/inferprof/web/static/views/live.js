@@ -61,6 +61,6 @@ async function overTime(title, history, names, yaxis) {
     line: { width: 1.75, color: resolved(nthColour(at)) },
   }));
   const axes = { xaxis: { ticksuffix: " s" }, yaxis: { ...yaxis, rangemode: "tozero" } };
-  const layout = { height: 200, showlegend: true, uirevision: `live-${names[0]}`, ...axes };
+  const layout = { height: 200, showlegend: true, uirevision: title, ...axes };
   return known.length > 0 && card(title, await chart(title, traces, layout));
 }
