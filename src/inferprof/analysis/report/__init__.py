@@ -83,14 +83,13 @@ def _overview(views: Views, devices: _Records) -> dict[str, Any]:
     )
     # A chip that was asked about is not one that the capture ran on.
     recorded = views.rows("SELECT chip FROM devices") if views.target.chip else devices
-    asked = [load_chip(views.target.chip)] if views.target.chip else []
+    asked = views.target.chip
+    limiting = [load_chip(asked)] if asked else [each.chip for each in chips(views).values()]
     return {
         "formats": {row["format"]: row["count"] for row in sources},
         "platforms": [row["platform"] for row in hardware],
         "chips": sorted(set(known(recorded, "chip"))),
-        "limit_chips": sorted(
-            {chip.name for chip in asked or (c.chip for c in chips(views).values())}
-        ),
+        "limit_chips": sorted({chip.name for chip in limiting}),
         "model": views.target.model or views.metadata.get("model"),
         "target": views.target.given,
         "levels": sorted(set(known(devices, "level"))),

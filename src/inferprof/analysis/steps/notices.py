@@ -22,13 +22,14 @@ def step_notices(views: Views) -> list[Notice]:
         message = "No step records its token counts, so the model gives no step a limit."
         return [warning("tokens_unknown", message)] * (views.target.model is not None)
     limited = [step for step in steps if step["limit_us"] is not None]
-    notices = list(served.notices) if limited else []
-    if count := sum(step["limit_note"] == "cut" for step in steps):
+    cut = sum(step["limit_note"] == "cut" for step in steps)
+    notices = list(served.notices) if limited or cut else []
+    if cut:
         message = (
-            f"Steps in which the recording begins or ends: {count:,}. They have no limit, though "
+            f"Steps in which the recording begins or ends: {cut:,}. They have no limit, though "
             "their modules do, and they count as steps in means."
         )
-        notices.append(note("steps_cut", message, count))
+        notices.append(note("steps_cut", message, cut))
     if count := sum(not has_lengths(step) for step in limited):
         message = (
             f"{count:,} of {len(limited):,} steps do not record their context lengths, so their "

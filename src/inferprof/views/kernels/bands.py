@@ -52,9 +52,8 @@ def _bands(
 ) -> Iterator[dict[str, int]]:
     # A duration right at an edge may belong to either side, so it is a band of its own.
     cuts_ns = [min(round(edge), durations_ns[-1]) + past for edge in edges_ns for past in (0, 1)]
-    for start, stop in pairwise(
-        sorted({0, *durations_ns.searchsorted(cuts_ns), len(durations_ns)})
-    ):
+    places = sorted({0, *durations_ns.searchsorted(cuts_ns), len(durations_ns)})
+    for start, stop in pairwise(places):
         own = durations_ns[start:stop]
         yield {"count": len(own), "total_ns": own.sum(), "min_ns": own[0], "max_ns": own[-1]}
     if untimed := count - len(durations_ns):

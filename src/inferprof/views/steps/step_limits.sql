@@ -17,7 +17,7 @@ SELECT
         AS bound,       -- What sets most of the limit: `compute` or `memory`.
     CASE WHEN is_cut THEN 'cut' WHEN skewed_limit_us > model_us THEN 'exceeded'
         WHEN limit_us > model_us THEN 'skewed' END
-        AS limit_note   -- `cut`; or if it beat its limit, `skewed` if routing explains it, else `exceeded`.
+        AS limit_note   -- `cut`, or why it beat its limit: `skewed` routing, or else `exceeded`.
 FROM step_times
 LEFT JOIN summed USING (rank, step)
 LEFT JOIN (SELECT *, true AS is_cut FROM cut_steps) USING (rank, step)
