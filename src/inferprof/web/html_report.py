@@ -5,10 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
-
-import jinja2
 
 from inferprof import __version__
 from inferprof.api import Profile
@@ -18,6 +16,9 @@ from inferprof.output.ledger import of_recorded_time
 from inferprof.output.modules import with_step_figures
 from inferprof.output.report import counted, heading, setting_sentences, verdict_sentences
 from inferprof.text.durations import duration
+
+if TYPE_CHECKING:
+    import jinja2
 
 Report = Mapping[str, Any]
 
@@ -75,7 +76,9 @@ def _with_gaps_summed(stages: Sequence[Report]) -> Iterator[Report]:
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def _templates() -> "jinja2.Environment":
+    import jinja2  # A later start finds its Overview in the cache.
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("inferprof.web"),
         autoescape=True,

@@ -40,7 +40,7 @@ def url_of(listener: socket.socket) -> str:
 @contextmanager
 def loading_libraries() -> Iterator[None]:
     """Beside the opening of the captures, which needs none of them."""
-    libraries = ("fastapi", "uvicorn", "jinja2")
+    libraries = ("fastapi", "uvicorn")
     loading = Thread(target=lambda: list(map(import_module, libraries)))
     loading.start()
     try:

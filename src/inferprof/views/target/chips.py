@@ -5,11 +5,11 @@ from typing import Any
 
 from inferprof.capture.notices import Notice, note, warning
 from inferprof.errors import InputError
-from inferprof.limits.chips import Chip, known_chips, load_chip
+from inferprof.limits.chips import known_chips, load_chip
 from inferprof.limits.chips.files import chip_from_toml
 from inferprof.limits.chips.recognise import Recognition, recognise_chip
 from inferprof.limits.target import Target
-from inferprof.views import Views, per_capture, per_target
+from inferprof.views import Views, cached_per_capture, per_capture, per_target
 
 
 @per_target
@@ -44,7 +44,7 @@ def chip_notices(views: Views) -> list[Notice]:
         given = load_chip(views.target.chip)
         return [
             warning("chip_overruled", f"Limits are for {given.name}, but the run was on {name}.")
-            for name in sorted(chip.name for chip in named_chips(views))
+            for name in sorted(_chip_names(views))
             if given in known_chips() and name != given.name
         ]
     found = chips(views)
@@ -58,15 +58,16 @@ def chip_notices(views: Views) -> list[Notice]:
     return notices
 
 
-def named_chips(views: Views) -> set[Chip]:
+@cached_per_capture
+def _chip_names(views: Views) -> set[str]:
     """Those that the capture leaves no doubt about."""
-    return {each.chip for each in recorded_chips(views).values() if not each.guess}
+    return {each.chip.name for each in recorded_chips(views).values() if not each.guess}
 
 
 def baseline_target(views: Views, baseline: Views) -> Target:
     """The user's word holds for a baseline too, unless that is known to have had another chip."""
-    own, other = ({chip.name for chip in named_chips(side)} for side in (views, baseline))
-    return replace(views.target, chip=None) if other - own else views.target
+    others = _chip_names(baseline) - _chip_names(views)
+    return replace(views.target, chip=None) if others else views.target
 
 
 @per_capture
