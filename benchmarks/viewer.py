@@ -4,7 +4,7 @@
 
 The kernels are opened alone, then with a server's requests and a baseline of the same size, and
 then also with a model that gives every step a limit.
-The viewer is started twice, and the second start finds in the cache what the first worked out.
+The viewer is started six times, and the later starts find in the cache what the first worked out.
 Each page is then visited once in Chromium, which must be on the PATH. Its time runs from the click
 until it is drawn, and its data is all that it fetched from /api.
 """
@@ -70,6 +70,7 @@ _MODEL = {
     "num_key_value_heads": 1,
     **dict.fromkeys(("hidden_size", "intermediate_size", "vocab_size"), 4096),
 }
+_CACHED_STARTS = 5
 _CHOOSING_MS = 1000
 _GO = """async (url) => {
     const { go } = await import("/static/address.js");
@@ -125,22 +126,28 @@ def view(arguments: list, cache: Path, visits: dict[str, str]) -> None:
     since = time.perf_counter()
     with started(arguments, cache):
         tell("First start", since)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1920, "height": 1080})
-        page.wait_for_timeout(2000)  # Chromium is busy for a while after its own start.
+    for is_last in (*[False] * (_CACHED_STARTS - 1), True):
+        with sync_playwright() as playwright:
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+            page = browser.new_page(viewport={"width": 1920, "height": 1080})
+            page.wait_for_timeout(2000)  # Chromium is busy for a while after its own start.
+            since = time.perf_counter()
+            with started(arguments, cache) as url:
+                page.goto(url)
+                tell("Cached start to Overview", since, page)
+                if is_last:
+                    page.wait_for_function("() => 'Plotly' in window")
+                    tell("The same to charts loaded", since)
+                    visit(page, visits)
+                    pick_chips(page)
+
+
+def visit(page: Page, visits: dict[str, str]) -> None:
+    for name, path in visits.items():
         since = time.perf_counter()
-        with started(arguments, cache) as url:
-            page.goto(url)
-            tell("Cached start to Overview", since, page)
-            page.wait_for_function("() => 'Plotly' in window")
-            tell("The same to charts loaded", since)
-            for name, path in visits.items():
-                since = time.perf_counter()
-                page.evaluate(_GO, path)
-                tell(name, since, page)
-                assert not page.locator(".problem, .empty").all_inner_texts(), path
-            pick_chips(page)
+        page.evaluate(_GO, path)
+        tell(name, since, page)
+        assert not page.locator(".problem, .empty").all_inner_texts(), path
 
 
 def pick_chips(page: Page) -> None:
