@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,7 @@ class Placed:
         """What the part shows of the layout, for one of its own ranks."""
         return dict(self.part.facts["layouts"].get(str(rank), {}))
 
-    @property
+    @cached_property
     def strays(self) -> list[Device]:
         """Devices on which a process did next to nothing, beside the one that runs its model."""
         most_ns: dict[int, int] = defaultdict(int)

@@ -13,21 +13,16 @@ from inferprof.capture.intervals import Coverage, Integers
 from inferprof.limits import collectives as links
 from inferprof.limits.model import Batch, Model, Requests
 from inferprof.views import Views
+from inferprof.views.ranks.rows import communicating_devices
 from inferprof.views.steps.batches import step_batches
 from inferprof.views.target.chips import chips
 from inferprof.views.target.layout import rank_layouts
 from inferprof.views.target.model import served_models
 
 
-def _communicating(views: Views) -> list[dict[str, Any]]:
-    return views.rows(
-        "SELECT DISTINCT rank, device FROM kernel_groups WHERE kind = 'communication'"
-    )
-
-
 def exposure(views: Views) -> dict[str, Integers]:
     ids, exposed_ns = [], []
-    for row in _communicating(views):
+    for row in communicating_devices(views):
         timed = f"""start_ns, start_ns + duration_ns AS end_ns FROM kernels
             WHERE {on_device(row["rank"], row["device"])} AND start_ns NOT NULL"""
         calls = views.arrays(f"SELECT id, {timed} AND kind = 'communication' ORDER BY start_ns, id")
@@ -41,7 +36,7 @@ def exposure(views: Views) -> dict[str, Integers]:
 
 
 def modelled(views: Views) -> list[dict[str, Any]]:
-    models = served_models(views).by_rank if _communicating(views) else {}
+    models = served_models(views).by_rank if communicating_devices(views) else {}
     distinct = {id(model): model for model in models.values()}
 
     @cache

@@ -1,8 +1,8 @@
 """Ranks as rows. The views that they come from say what each field means."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
-from inferprof.views import Views, per_target
+from inferprof.views import Views, per_capture, per_target
 from inferprof.views.steps.rows import BusyTimes
 
 
@@ -74,8 +74,15 @@ class CollectiveTimes(TypedDict):
     reachable_us: float | None
 
 
+@per_capture
+def communicating_devices(views: Views) -> list[dict[str, Any]]:
+    return views.rows(
+        "SELECT DISTINCT rank, device FROM kernel_groups WHERE kind = 'communication'"
+    )
+
+
 @per_target
 def collective_times(views: Views) -> list[CollectiveTimes]:
-    if not views.value("SELECT true FROM kernel_groups WHERE kind = 'communication' LIMIT 1"):
+    if not communicating_devices(views):
         return []
     return views.select(CollectiveTimes, "FROM collective_times ORDER BY ALL")

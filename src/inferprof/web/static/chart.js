@@ -2,7 +2,7 @@
 
 import { go } from "./address.js";
 import { resolved } from "./colours.js";
-import { el } from "./dom.js";
+import { el, slug } from "./dom.js";
 import { downloadLink } from "./download.js";
 import { timeUnit } from "./format.js";
 
@@ -54,7 +54,7 @@ export function logAxis(values, written = String) {
 export async function chart(description, traces, layout) {
   await loadPlotly();
   const style = `height: ${layout.height}px`;
-  const id = `chart-${description}`.replace(/\W+/g, "-");
+  const id = slug(`chart-${description}`);
   const node = el("plot-chart", { id, role: "img", "aria-label": description, style });
   // Plotly writes into what it is given, so the figure is put into words first.
   Object.assign(node, { figure: { traces, layout, words: JSON.stringify([traces, layout]) } });

@@ -25,6 +25,9 @@ export function fill(node, ...children) {
   return node;
 }
 
+/** Words as an id or a file's name. */
+export const slug = (words) => words.replace(/\W+/g, "-");
+
 export const row = (...children) => el("div.row", ...children);
 export const atEnd = (...children) => el("div.row.end", ...children);
 export const columns = (...cards) => cards.some(Boolean) && el("div.columns", ...cards);

@@ -1,6 +1,6 @@
 // A drawing's numbers as a CSV file, made in the browser.
 
-import { el } from "./dom.js";
+import { el, slug } from "./dom.js";
 
 /** A spreadsheet would run a text that begins like a formula. */
 function cell(value) {
@@ -17,7 +17,7 @@ export function downloadLink(title, rows) {
     URL.revokeObjectURL(event.target.href);
     event.target.href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
   };
-  const download = `${title.toLowerCase().replace(/\W+/g, "-")}.csv`;
+  const download = `${slug(title.toLowerCase())}.csv`;
   const attributes = {
     href: "#",
     id: download,

@@ -1,6 +1,6 @@
 // A grid of coloured links. It is one stop for Tab, and the arrow keys move within it.
 
-import { el, tinted } from "../dom.js";
+import { el, slug, tinted } from "../dom.js";
 
 const MOST_LABELS = 24;
 const MOST_LABELS_WHEN_NARROW = 7;
@@ -16,7 +16,7 @@ export function cellMap(name, lines, columns, cellAt, across = "") {
     const cell = cellAt(line, column);
     if (!cell) return el("i");
     const { href, title, tint, current, figure } = cell;
-    const id = `${name}-${at}`.replace(/\W+/g, "-");
+    const id = slug(`${name}-${at}`);
     const attributes = { id, href, title, tabindex: -1, "aria-current": current, ...tinted(tint) };
     return el("a", attributes, columns.length <= MOST_WITH_FIGURES && figure);
   };
