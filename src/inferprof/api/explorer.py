@@ -25,6 +25,7 @@ from inferprof.limits.target import Target
 from inferprof.table import Table
 from inferprof.views import Views, cached_per_capture, per_capture
 from inferprof.views.target.chips import chips
+from inferprof.views.target.model import served_models
 from inferprof.views.target.named_model import chosen_dtypes
 
 __all__ = ["Explorer", "HostDetail", "Scope", "Source", "StepPath"]
@@ -77,7 +78,12 @@ class Explorer(Profile):
     def prepare_for_other_chips(self) -> None:
         """Makes, or loads, the passes over all kernels that every chip's limits share."""
         from inferprof.views.kernels.bands import sorted_durations
+        from inferprof.views.modules.costs import modules_of_steps
+        from inferprof.views.steps.batch_arrays import step_batches
 
+        if served_models(self._views).by_rank:
+            step_batches(self._views)
+            modules_of_steps(self._views)
         if self._views.value("SELECT true FROM kernel_groups WHERE input_shapes NOT NULL LIMIT 1"):
             sorted_durations(self._views)
             self._views.cursor("FROM module_calls").close()

@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from inferprof.limits.amounts import some
 from inferprof.limits.chips import Chip
 
 Bound = Literal["compute", "memory"]
@@ -18,6 +19,13 @@ def roofline(flops: float, moved_bytes: float, dtype: str, chip: Chip) -> Limit:
     It holds where the inputs come from memory and the result goes back there. Work that is smaller
     than `chip.cache_bytes` and finds its data in the cache can be quicker.
     """
-    compute_us = 1e6 * flops / chip.peak_flops(dtype) if flops else 0.0
-    memory_us = 1e6 * moved_bytes / chip.memory_bytes_per_s
+    compute_us, memory_us = arithmetic_us(flops, dtype, chip), traffic_us(moved_bytes, chip)
     return Limit(compute_us, "compute") if compute_us > memory_us else Limit(memory_us, "memory")
+
+
+def arithmetic_us(flops: float, dtype: str, chip: Chip) -> float:
+    return 1e6 * flops / chip.peak_flops(dtype) if some(flops) else 0.0
+
+
+def traffic_us(moved_bytes: float, chip: Chip) -> float:
+    return 1e6 * moved_bytes / chip.memory_bytes_per_s

@@ -109,7 +109,7 @@ class StepTerms:
         if others and prompt_tokens and any(each.experts > 1 for each, _ in self._linears):
             batch = Batch(prefill=Requests(0, prompt_tokens))
             own_us = sum(
-                layers * each.work(batch, self.chip).limit(self.chip).limit_us
+                layers * each.work(batch, self.chip).limit_us(self.chip)
                 for each, layers in self._linears
                 if each.experts == 1 and not each.is_head
             )
@@ -132,13 +132,13 @@ class StepTerms:
             work = linear.work(batch, self.chip)
             read = _skewed_share(linear.experts, linear.experts_per_token, batch.tokens * linear.dp)
             skewed = work._replace(moved_bytes=read * work.moved_bytes)
-            saved_us = work.limit(self.chip).limit_us - skewed.limit(self.chip).limit_us
+            saved_us = work.limit_us(self.chip) - skewed.limit_us(self.chip)
             yield Term(linear.module, "routing_skew_share", -layers * saved_us)
             # All wait for the rank that reads most experts: the largest of `ep` binomial counts.
             mean = linear.matrices_read(batch)
             unread = max(1 - mean * linear.ep / linear.experts, 0)
             excess = sqrt(2 * log(linear.ep) * unread / mean)
-            limit_us = layers * work.limit(self.chip).limit_us
+            limit_us = layers * work.limit_us(self.chip)
             yield Term(linear.module, "expert_imbalance_factor", excess * limit_us)
 
     def _kernel(
@@ -157,7 +157,7 @@ class StepTerms:
         yield Term(operator.module, loss, layers * (excess_us - latency_us))
 
     def _limit_and_excess_us(self, operator: Operator, batch: Batch) -> tuple[float, float]:
-        limit_us = operator.work(batch, self.chip).limit(self.chip).limit_us
+        limit_us = operator.work(batch, self.chip).limit_us(self.chip)
         return limit_us, reachable_us(operator, batch, self.chip) - limit_us
 
     def _collectives(self, stage: Model, batch: Batch) -> Iterator[Term]:

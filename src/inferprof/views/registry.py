@@ -24,6 +24,7 @@ from inferprof.capture.store import Capture
 from inferprof.limits.target import Target
 from inferprof.table import Row, Table
 from inferprof.views.definitions import View, known_views, sources_of
+from inferprof.views.filling import FILLED, registered
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
 _MACROS = Path(__file__).with_name("macros.sql")
 _EXTENDED = re.compile(r"\b(FROM|JOIN) (kernels|spans)\b(?: AS (\w+))?")
 _ROWS_PER_FETCH = 2048
-_FILLED = "rows_of_filler"
 T = TypeVar("T")
 
 
@@ -72,6 +72,17 @@ def cached_per_capture(compute: Callable[["Views"], T]) -> Callable[["Views"], T
         return computed[0] if computed else cast("T", pickle.loads(path.read_bytes()))
 
     return per_capture(cached)
+
+
+def per_model(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
+    """Keeps the result of a function that reads all of the target but its chip."""
+
+    @wraps(compute)
+    def kept(views: "Views") -> T:
+        key = compute, replace(views.target, chip=None)
+        return views._of_capture.get(key, partial(compute, views))
+
+    return kept
 
 
 def per_target(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
@@ -119,7 +130,7 @@ class Views:
             return
         with self._rows_of(view) as (own, query):
             query = _EXTENDED.sub(self._scanned, query)
-            is_copied = _FILLED in query  # Only the filler's cursor can see those rows.
+            is_copied = FILLED in query  # Only the filler's cursor can see those rows.
             own.execute(
                 f"CREATE TABLE {name} AS {query}" if is_copied else create_view(name, query)
             )
@@ -134,16 +145,17 @@ class Views:
         return [target, *self._of_target.get(target, target.contents)] if needs else []
 
     def _store(self, view: View, path: Path) -> None:
+        # A user waits for what is written for each chip, and it has no row for each kernel.
+        options = PARQUET_OPTIONS + ", COMPRESSION uncompressed" * ("target" in view.depends_on)
         with self._rows_of(view) as (cursor, query):
-            cursor.execute(f"COPY ({query}) TO {literal(str(path))} ({PARQUET_OPTIONS})")
+            cursor.execute(f"COPY ({query}) TO {literal(str(path))} ({options})")
 
     @contextmanager
     def _rows_of(self, view: View) -> Iterator[tuple[Connection, str]]:
-        """A filler gives a query, arrays by column, or a list of rows."""
         filled = resolve_name(view.filler)(self) if view.filler else view.query
         with self.cursor(filled if isinstance(filled, str) else "") as cursor:
             if not isinstance(filled, str):
-                filled = _registered(cursor, view, filled)
+                filled = registered(cursor, view, filled)
             cells = ", ".join(
                 f"{identifier(n)}::{t} AS {identifier(n)}" for n, t in view.types.items()
             )
@@ -220,17 +232,3 @@ Query = tuple[Views, str]
 def fetched(result: Connection) -> Iterator[Row]:
     while batch := result.fetchmany(_ROWS_PER_FETCH):
         yield from batch
-
-
-def _registered(cursor: Connection, view: View, filled: Any) -> str:
-    """A query over what a filler computed."""
-    nulls = ", ".join(f"NULL::{kind} AS {identifier(name)}" for name, kind in view.types.items())
-    if not len(filled):
-        return f"SELECT {nulls} LIMIT 0"
-    import pyarrow as pa
-
-    if isinstance(filled, list):
-        schema = cursor.sql(f"SELECT {nulls} LIMIT 0").to_arrow_table().schema
-        filled = pa.Table.from_pylist(filled, schema)
-    cursor.register(_FILLED, pa.table(filled))
-    return f"FROM {_FILLED}"

@@ -145,17 +145,19 @@ def test_the_chosen_plan_is_a_legal_candidate_with_that_time(case, policy):
     assert chosen.total_us == pytest.approx(timing.total_us)
 
 
+@pytest.mark.parametrize("name", ["ascend-950pr", "ascend-910b2"])
 @settings(max_examples=10)
-@given(st.lists(cases(chips=("ascend-950pr",)), min_size=2, max_size=12))
-def test_planning_many_at_once_changes_nothing(drawn):
+@given(data=st.data())
+def test_planning_many_at_once_changes_nothing(name, data):
+    drawn = 4 * data.draw(st.lists(cases(chips=(name,)), min_size=2, max_size=12))
     problems, chip = [problem for problem, _ in drawn], drawn[0][1]
     assert predict_all(problems, chip) == [predict(problem, chip) for problem in problems]
 
 
-@given(cases())
-def test_best_finds_the_plan_that_timing_every_one_would(case):
+@given(cases(), st.sampled_from(POLICIES))
+def test_a_policy_finds_the_plan_that_timing_every_one_would(case, policy):
     problem, chip = case
-    every = shortlist(problem, chip, "best")
+    every = shortlist(problem, chip, policy)
     work = stack([option.work for option in every])
     totals_us = time_pipeline(work, chip, chip.tuning_for(problem.dtype)).total_us
-    assert predict(problem, chip, "best").timing.total_us == pytest.approx(totals_us.min())
+    assert predict(problem, chip, policy).timing.total_us == pytest.approx(totals_us.min())

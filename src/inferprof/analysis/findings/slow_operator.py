@@ -40,7 +40,7 @@ def _by_own_limits(run: Run) -> Iterator[Finding]:
 def _by_step_limits(run: Run) -> Iterator[Finding]:
     """Under graph replay, and for experts, only the model says what the kernels could do."""
     found = run.views.rows(
-        """SELECT class, exact_sum(step_costs.limit_us) AS limit_us FROM step_costs
+        """SELECT class, exact_sum(class_costs.limit_us) AS limit_us FROM class_costs
             JOIN (FROM step_limits WHERE efficiency > 0 AND busy_us NOT NULL) USING (rank, step)
             GROUP BY class"""
     )

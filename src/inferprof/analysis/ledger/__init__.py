@@ -5,14 +5,14 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from inferprof.analysis.ledger.accounts import Account, Entries, Flags, Kind, Times, column
+from inferprof.analysis.ledger.accounts import Account, Entries, Flags, Kind, Times
 from inferprof.analysis.ledger.breakdown import Breakdown
 from inferprof.analysis.ledger.classes import class_entries
 from inferprof.analysis.ledger.modules import module_entries, steps_with_layers
 from inferprof.analysis.ledger.steps import DeviceSteps, StageTimes, device_steps
 from inferprof.capture.schema import PHASES
 from inferprof.views import Views, per_target
-from inferprof.views.steps.rows import has_step_limits, limited_steps
+from inferprof.views.steps.rows import IN_TIME_ORDER, has_step_limits
 
 
 class LedgerRow(TypedDict):
@@ -30,7 +30,7 @@ class LedgerRow(TypedDict):
 def ledger(views: Views) -> list[LedgerRow]:
     totals_ns: dict[Account, Any] = defaultdict(float)
     counts = np.zeros(len(PHASES), np.int64)
-    known_us = column(limited_steps(views), "limit_us") if has_step_limits(views) else None
+    known_us = _step_limits_us(views) if has_step_limits(views) else None
     for steps in device_steps(views):
         limit_us = np.full(len(steps.step), np.nan) if known_us is None else known_us[steps.place]
         counts += np.bincount(steps.phase, minlength=len(PHASES))
@@ -47,6 +47,12 @@ def ledger(views: Views) -> list[LedgerRow]:
             name, {part: float(ns[at]) for part, ns in totals_ns.items()}, int(counts[at])
         )
     ]
+
+
+def _step_limits_us(views: Views) -> Times:
+    """In the order of `timed_steps`, and NaN where there is none."""
+    found = views.arrays(f"SELECT coalesce(limit_us, 'nan') AS us FROM step_limits {IN_TIME_ORDER}")
+    return found["us"]
 
 
 def _kernel_entries(views: Views, steps: DeviceSteps, filled: Breakdown, limited: Flags) -> Entries:

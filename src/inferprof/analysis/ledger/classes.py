@@ -65,8 +65,7 @@ def _shares(views: Views, device: str, hidden: Integers) -> dict[tuple[str, str]
 def _class_limits_ns(views: Views, steps: DeviceSteps) -> dict[str, Times]:
     place = {step: at for at, step in enumerate(steps.step.tolist())}
     limits_ns: dict[str, Times] = defaultdict(lambda: np.zeros(len(steps.step)))
-    costs = f"""SELECT step, class, sum(limit_us ORDER BY operator) FROM step_costs
-        WHERE rank = {steps.rank} AND class NOT NULL GROUP BY ALL"""
+    costs = f"SELECT step, class, limit_us FROM class_costs WHERE rank = {steps.rank}"
     for step, name, limit_us in views.table(costs).rows():
         if step in place:
             limits_ns[name][place[step]] = 1000 * limit_us

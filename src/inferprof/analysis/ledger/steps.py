@@ -24,7 +24,7 @@ class DeviceSteps(NamedTuple):
     rank: int
     device: int | None
     place: Integers
-    """In `timed_steps`, whose order is also that of `limited_steps`."""
+    """In `timed_steps`."""
     step: Integers
     phase: Integers
     """The place in PHASES."""

@@ -3,12 +3,12 @@
 from inferprof.analysis.modules.table import has_layers, module_rows
 from inferprof.capture.notices import Notice, note, warning
 from inferprof.text.durations import duration
-from inferprof.views import Views, per_target
+from inferprof.views import Views, per_model
 
 _WORTH_A_WARNING = 0.05
 
 
-@per_target
+@per_model
 def misnamed_notices(views: Views) -> list[Notice]:
     if not has_layers(views) or not views.value("SELECT sum(misnamed) FROM module_times"):
         return []

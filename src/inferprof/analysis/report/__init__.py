@@ -17,6 +17,7 @@ from inferprof.analysis.modules.table import has_layers, module_rows
 from inferprof.analysis.report.phases import known, phases
 from inferprof.analysis.report.top_operators import top_operators
 from inferprof.analysis.report.verdict import verdicts
+from inferprof.analysis.requests.limits import latency_limits
 from inferprof.analysis.requests.summary import serving, summarised
 from inferprof.analysis.steps.notices import step_notices
 from inferprof.analysis.tables.notices import capture_notices, kernel_notices
@@ -44,11 +45,13 @@ def report(views: Views, slo: Slo | None = None) -> dict[str, Any]:
         waits = beside.submit(request_ledger, views)
         devices = rank_times(views)
         has_layers(views)  # Finding modules takes too much memory to run beside the ledger.
-        modules_said = beside.submit(module_notices, views)
         operators = beside.submit(_operators, views)
+        steps_said = beside.submit(step_notices, views)
+        beside.submit(latency_limits, views)
+        modules_said = beside.submit(module_notices, views)
         parts, found = ledger(views), findings(views)
     said = [*capture_notices(views), *limits_said.result(), *finding_notices(views)]
-    said += (each for each in (*step_notices(views), *modules_said.result()) if each not in said)
+    said += (each for each in (*steps_said.result(), *modules_said.result()) if each not in said)
     return {
         "capture": _overview(views, devices),
         "verdict": verdicts(views),

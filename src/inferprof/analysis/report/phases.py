@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import fmean, median, mode
+from statistics import median
 from typing import Any
 
 from inferprof.capture.schema import PHASES
 from inferprof.views import Views, cached_per_capture
-from inferprof.views.steps.rows import limited_steps, timed_steps
+from inferprof.views.steps.limits import PhaseLimits, phase_limits
+from inferprof.views.steps.rows import timed_steps
 
 _FIGURES = (
     *("requests", "prefill_tokens", "decode_tokens"),
@@ -16,15 +17,8 @@ _FIGURES = (
 
 
 def phases(views: Views) -> list[dict[str, Any]]:
-    held = [
-        step
-        for step in limited_steps(views)
-        if step["limit_us"] is not None and step["model_us"] is not None
-    ]
-    return [
-        row | _against_limit([step for step in held if step["phase"] == row["phase"]])
-        for row in _as_recorded(views)
-    ]
+    limits = phase_limits(views)
+    return [row | _against_limit(limits.get(row["phase"])) for row in _as_recorded(views)]
 
 
 @cached_per_capture
@@ -46,17 +40,16 @@ def _as_recorded(views: Views) -> list[dict[str, Any]]:
     ]
 
 
-def _against_limit(steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The mean of the steps that have both a time and a limit."""
-    if not steps:
+def _against_limit(limits: PhaseLimits | None) -> dict[str, Any]:
+    if limits is None or limits["measured_us"] is None or limits["limit_us"] is None:
         return dict.fromkeys(("measured_us", "limit_us", "efficiency", "bound", "exceeds_limit"))
-    measured_us, limit_us = (fmean(known(steps, column)) for column in ("model_us", "limit_us"))
+    measured_us, limit_us = limits["measured_us"], limits["limit_us"]
     return {
         "measured_us": measured_us,
         "limit_us": limit_us,
         "efficiency": limit_us / measured_us if limit_us <= measured_us else None,
-        "exceeds_limit": "exceeded" in known(steps, "limit_note"),
-        "bound": mode(known(steps, "bound")),
+        "exceeds_limit": limits["exceeded"] > 0,
+        "bound": limits["bound"],
     }
 
 

@@ -16,7 +16,8 @@ from inferprof.text.durations import duration
 from inferprof.views import Views, cached_per_capture
 from inferprof.views.modules.names import COLLECTIVES, EXPERTS, OTHER, PROJECTIONS
 from inferprof.views.ranks.rows import rank_times
-from inferprof.views.steps.rows import has_step_limits, limited_steps, timed_steps
+from inferprof.views.steps.limits import phase_limits
+from inferprof.views.steps.rows import timed_steps
 
 _NAMED = 3
 _WORTH_A_WORD = 0.1
@@ -60,11 +61,8 @@ def _of_phase(views: Views, phase: str, rows: Sequence[LedgerRow]) -> Verdict:
         if cause := _cause(row, rows):
             spent[cause] += round(1000 * row["total_us"])
     modules = [row for row in module_rows(views) if row["phase"] == phase]
-    limited = limited_steps(views) if has_step_limits(views) else []
-    by_steps = Counter(
-        step["bound"] for step in limited if step["bound"] and step["phase"] == phase
-    )
-    device = by_steps.most_common(1)[0][0] if by_steps else _bound_of_kernels(views, phase)
+    limits = phase_limits(views).get(phase)
+    device = (limits and limits["bound"]) or _bound_of_kernels(views, phase)
     too_few, caveat = _doubts(views)[phase]
     is_only = all(row["phase"] == "other" for row in ledger(views))
     subject = "Steps are" if is_only else f"{phase.capitalize()} steps are"

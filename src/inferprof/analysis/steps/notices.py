@@ -1,18 +1,18 @@
 """Why steps have no limit, or what their limits rest on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from inferprof.capture.notices import Notice, note, warning
 from inferprof.limits.model import Model
-from inferprof.views import Views
-from inferprof.views.steps.batches import batch_of, has_lengths
-from inferprof.views.steps.rows import Step, limited_steps
+from inferprof.views import Views, per_capture
+from inferprof.views.steps.batches import batch_of
+from inferprof.views.steps.limits import phase_limits
+from inferprof.views.steps.rows import timed_steps
 from inferprof.views.target.model import served_models
 
 
 def step_notices(views: Views) -> list[Notice]:
-    steps = limited_steps(views)
-    counted = any(map(batch_of, steps))
+    counted = _records_token_counts(views)
     if not (served := served_models(views)).by_rank:
         return (
             served.notices
@@ -21,8 +21,8 @@ def step_notices(views: Views) -> list[Notice]:
     if not counted:
         message = "No step records its token counts, so the model gives no step a limit."
         return [warning("tokens_unknown", message)] * (views.target.model is not None)
-    limited = [step for step in steps if step["limit_us"] is not None]
-    cut = sum(step["limit_note"] == "cut" for step in steps)
+    phases = phase_limits(views).values()
+    limited, cut = sum(each["limited"] for each in phases), sum(each["cut"] for each in phases)
     notices = list(served.notices) if limited or cut else []
     if cut:
         message = (
@@ -30,38 +30,43 @@ def step_notices(views: Views) -> list[Notice]:
             "their modules do, and they count as steps in means."
         )
         notices.append(note("steps_cut", message, cut))
-    if count := sum(not has_lengths(step) for step in limited):
+    if count := sum(each["without_lengths"] for each in phases):
         message = (
-            f"{count:,} of {len(limited):,} steps do not record their context lengths, so their "
+            f"{count:,} of {limited:,} steps do not record their context lengths, so their "
             "limits count attention over the new tokens only and may be too low."
         )
         notices.append(warning("lengths_unknown", message, count))
-    if count := sum(step["limit_note"] == "exceeded" for step in limited):
+    if count := sum(each["exceeded"] for each in phases):
         message = (
-            f"{count:,} of {len(limited):,} steps took less than their limit, so the chip, the "
+            f"{count:,} of {limited:,} steps took less than their limit, so the chip, the "
             "model, --tp or a dtype is wrong, or kernels are missing. They show no efficiency."
         )
         notices.append(warning("step_limit_exceeded", message, count))
-    return notices + _context_notices(limited, served.by_rank)
+    return notices + _context_notices(views, served.by_rank) if limited else notices
 
 
-def _context_notices(steps: Sequence[Step], models: Mapping[int, Model]) -> list[Notice]:
+@per_capture
+def _records_token_counts(views: Views) -> bool:
+    return any(map(batch_of, timed_steps(views)))
+
+
+def _context_notices(views: Views, models: Mapping[int, Model]) -> list[Notice]:
     """A mean context is the least that the longest can be."""
-    lengths = (
-        (_kv_tokens(step) // step["requests"], models[step["rank"]].context_tokens)
-        for step in steps
-        if step["requests"]
+    contexts = ", ".join(
+        f"({rank}, {each.context_tokens or 'NULL'})" for rank, each in models.items()
     )
-    too_long = [(length, context) for length, context in lengths if context and length > context]
-    if not too_long:
-        return []
-    length, context = max(too_long)
-    message = (
-        f"Some steps have contexts of {length:,} tokens, and the model's is {context:,}. "
-        "Check --model, unless the server extends it."
+    found = views.rows(
+        f"""SELECT (coalesce(prefill_kv_tokens, 0) + coalesce(decode_kv_tokens, 0)) // requests
+            AS length, context, count(*) OVER () AS count
+        FROM step_limits JOIN (VALUES {contexts}) AS model(rank, context) USING (rank)
+        WHERE limit_us NOT NULL AND length > context ORDER BY ALL DESC LIMIT 1"""
     )
-    return [warning("context_exceeded", message, len(too_long))]
-
-
-def _kv_tokens(step: Step) -> int:
-    return (step["prefill_kv_tokens"] or 0) + (step["decode_kv_tokens"] or 0)
+    return [
+        warning(
+            "context_exceeded",
+            f"Some steps have contexts of {row['length']:,} tokens, and the model's is "
+            f"{row['context']:,}. Check --model, unless the server extends it.",
+            row["count"],
+        )
+        for row in found
+    ]

@@ -12,8 +12,8 @@ from inferprof.analysis.whatif.measured import IDLE, WHOLE, MeasuredStep
 from inferprof.limits.chips import Chip
 from inferprof.limits.collectives import step_collectives
 from inferprof.limits.model import Batch, Model, Requests
+from inferprof.limits.model.module_costs import attention_costs, costs_by_counts
 from inferprof.views.modules.names import COLLECTIVES
-from inferprof.views.steps.costs import Costs
 
 _BY_SAMPLES = ("lm_head", "sampling", IDLE)
 _MOST_STEPS_PER_SIZE = 24
@@ -31,23 +31,24 @@ class Modelled:
     """What good kernels take for each module of one rank, as the report's `reachable_us`."""
 
     def __init__(self, model: Model, chip: Chip) -> None:
-        self.model, self.chip, self._costs = model, chip, Costs(model, chip)
-        self._collectives = cache(self._collectives_us)
+        self.model, self.chip = model, chip
+        # Few steps share their KV lengths, but many their token counts.
+        self._by_counts = cache(self._without_attention)
 
     def __call__(self, batch: Batch) -> Times:
         counts = (each._replace(tokens=_rounded(each.tokens)) for each in batch)
         batch = Batch(
             *(each._replace(kv_tokens=max(each.kv_tokens, each.tokens)) for each in counts)
         )
-        times: Times = defaultdict(float)
-        for cost in self._costs.of(batch):
-            if cost.module not in COLLECTIVES:
-                times[cost.module] += cost.reachable_us or 0
-        times.update(self._collectives(Batch(*(Requests(*each[:2]) for each in batch))))
+        times = self._by_counts(Batch(*(Requests(*each[:2]) for each in batch))).copy()
+        for cost in attention_costs(self.model, batch, self.chip):
+            times[cost.module] += cost.reachable_us
         return {**times, WHOLE: sum(times.values())}
 
-    def _collectives_us(self, batch: Batch) -> Times:
+    def _without_attention(self, batch: Batch) -> Times:
         times: Times = defaultdict(float)
+        for cost in costs_by_counts(self.model, batch, self.chip):
+            times[cost.module] += cost.reachable_us
         for each in step_collectives(self.model, batch):
             times[each.module] += each.calls * (each.reachable_us(self.chip) or 0)
         return times

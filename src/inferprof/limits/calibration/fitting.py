@@ -13,7 +13,7 @@ from inferprof.limits.calibration.objective import Fit, Objective, Range, Rows
 from inferprof.limits.chips import Chip
 from inferprof.limits.chips.chip import Tuning
 from inferprof.limits.matmul.plan import Floats, PipelineWork
-from inferprof.limits.matmul.prediction import choices
+from inferprof.limits.matmul.prediction import choices_for_any_tuning
 
 _LEAST_CONSTANTS = 3
 _SHAPES_PER_CONSTANT = 5
@@ -94,7 +94,9 @@ class Fitter:
     def _plan_all(self, smallest_tile: int) -> tuple[PipelineWork[Floats], NDArray[np.intp]]:
         """The work of every plan, and for each matmul, the positions of its plans."""
         tuning = replace(self._prior, smallest_tile=smallest_tile)
-        offered = choices(self._problems, replace(self._chip, tuning={"default": tuning}), "tree")
+        offered = choices_for_any_tuning(
+            self._problems, replace(self._chip, tuning={"default": tuning})
+        )
         lasts = np.append(offered.starts[1:], len(offered.work.rounds)) - 1
         positions = offered.starts[:, None] + np.arange((lasts - offered.starts).max() + 1)
         return offered.work, np.minimum(positions, lasts[:, None])

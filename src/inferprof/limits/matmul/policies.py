@@ -5,7 +5,7 @@ from typing import Literal
 
 from inferprof.limits.chips import Chip
 from inferprof.limits.matmul.branches import fold
-from inferprof.limits.matmul.branches.all_tiles import fastest_tiles
+from inferprof.limits.matmul.branches.all_tiles import fastest_tiles, fastest_usual_tiles
 from inferprof.limits.matmul.branches.asw import ASW_BASIC, ASW_BROADCAST
 from inferprof.limits.matmul.branches.base import AscendMatmul, Branch, Variant
 from inferprof.limits.matmul.branches.full_load import HOLD_A, HOLD_W
@@ -25,6 +25,8 @@ _BATCH_MATMUL_V3 = (
     *(HOLD_A, HOLD_W, ASW_BASIC, ASW_BROADCAST),
 )
 _BRANCHES = {variant.name: variant.branch for variant in _MATMUL_V3 + _BATCH_MATMUL_V3}
+# For fewer matmuls, a plan for each usual tile is the quicker way to the fastest.
+_FEWEST_FOR_ARRAYS = 4
 
 
 def jobs_for(problem: Matmul, chip: Chip, policy: Policy) -> list[AscendMatmul]:
@@ -53,23 +55,28 @@ def candidates(matmul: AscendMatmul) -> Sequence[Variant]:
 
 def shortlist(problem: Matmul, chip: Chip, policy: Policy) -> Sequence[Option]:
     """The first of several equally fast plans wins."""
-    jobs = jobs_for(problem, chip, policy)
+    return _options(jobs_for(problem, chip, policy), policy)
+
+
+def shortlists(problems: Sequence[Matmul], chip: Chip, policy: Policy) -> list[Sequence[Option]]:
+    """For matmuls of one dtype. As `shortlist`, but without ASW's tiles that cannot win."""
+    jobs = [jobs_for(problem, chip, policy) for problem in problems]
+    tiled = [matmul for own in jobs for matmul in own if matmul.k]
+    if tiled and policy == "best":
+        for matmul, tile in zip(tiled, fastest_tiles(tiled), strict=True):
+            matmul.fastest_tile = tile
+    if len(tiled) >= _FEWEST_FOR_ARRAYS and not tiled[0].ascend.is_950:
+        for matmul, tile in zip(tiled, fastest_usual_tiles(tiled), strict=True):
+            matmul.fastest_usual_tile = tile
+    return [_options(own, policy) for own in jobs]
+
+
+def _options(jobs: Sequence[AscendMatmul], policy: Policy) -> Sequence[Option]:
     if policy == "tree":
         return _tree(jobs[0])
     if policy == "cann":
         return _first_legal(jobs[0], candidates(jobs[0]), for_cann=True)
     return [option for matmul in jobs for option in _every_legal(matmul)]
-
-
-def shortlists(problems: Sequence[Matmul], chip: Chip, policy: Policy) -> list[Sequence[Option]]:
-    """For matmuls of one dtype. As `shortlist`, but without ASW's tiles that cannot win."""
-    if policy != "best":
-        return [shortlist(problem, chip, policy) for problem in problems]
-    jobs = [jobs_for(problem, chip, policy) for problem in problems]
-    if tiled := [matmul for own in jobs for matmul in own if matmul.k]:
-        for matmul, tile in zip(tiled, fastest_tiles(tiled), strict=True):
-            matmul.fastest_tile = tile
-    return [[option for matmul in own for option in _every_legal(matmul)] for own in jobs]
 
 
 def branch_of(problem: Matmul, plan: Plan, policy: Policy) -> Branch:

@@ -11,8 +11,8 @@ from inferprof.limits.chips import Chip
 from inferprof.limits.matmul.arbitration import Arbitration, arbitrate
 from inferprof.limits.matmul.branches.base import Branch
 from inferprof.limits.matmul.correction import correction_factors
-from inferprof.limits.matmul.plan import Plan
-from inferprof.limits.matmul.policies import Policy, branch_of, shortlists
+from inferprof.limits.matmul.plan import Option, Plan
+from inferprof.limits.matmul.policies import Policy, branch_of, shortlist, shortlists
 from inferprof.limits.matmul.problem import Matmul
 from inferprof.limits.matmul.timing import Timing, pick, stack, time_pipeline
 from inferprof.limits.matmul.waves import Waves
@@ -42,8 +42,8 @@ class Prediction(Struct, frozen=True, kw_only=True, gc=False):
 class Shortlists:
     """A policy's plans for several matmuls on an Ascend chip, end to end."""
 
-    def __init__(self, problems: Sequence[Matmul], chip: Chip, policy: Policy) -> None:
-        self.lists = shortlists(problems, chip, policy)
+    def __init__(self, lists: Sequence[Sequence[Option]]) -> None:
+        self.lists = lists
         self._options = [option for options in self.lists for option in options]
         self.starts = np.array([0, *accumulate(map(len, self.lists[:-1]))])
         self.work = stack([option.work for option in self._options])
@@ -55,8 +55,15 @@ class Shortlists:
 def choices(problems: Sequence[Matmul], chip: Chip, policy: Policy) -> Shortlists | Waves:
     """The plans to choose from for matmuls of one dtype. Each matmul's begin at its `starts`."""
     if chip.ascend:
-        return Shortlists(problems, chip, policy)
+        return Shortlists(shortlists(problems, chip, policy))
     return Waves(problems, chip, chip.tuning_for(problems[0].dtype).smallest_tile)
+
+
+def choices_for_any_tuning(problems: Sequence[Matmul], chip: Chip) -> Shortlists | Waves:
+    """Those of the policy `tree`, with the plans that lose under the chip's present constants."""
+    if chip.ascend:
+        return Shortlists([shortlist(problem, chip, "tree") for problem in problems])
+    return choices(problems, chip, "tree")
 
 
 def predict(problem: Matmul, chip: Chip, policy: Policy = "tree") -> Prediction:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import ceil
 from typing import ClassVar, Literal
 
+from inferprof.limits.amounts import rounded_up
 from inferprof.limits.chips import Chip
 from inferprof.limits.layout import Layout
 from inferprof.limits.model.batch import Batch, Requests
@@ -60,9 +61,9 @@ class Linear:
     def matrices_held(self) -> int:
         return ceil(self.experts / self.ep)
 
-    def rows(self, batch: Batch) -> int:
+    def rows(self, batch: Batch) -> float:
         """For experts, those that reach this rank."""
-        return ceil(self._mean_rows(batch))
+        return rounded_up(self._mean_rows(batch))
 
     def _mean_rows(self, batch: Batch) -> float:
         if self.is_head:

@@ -2,9 +2,14 @@
 
 from typing import NamedTuple
 
+from inferprof.limits.amounts import least, some
+
 
 class Requests(NamedTuple):
-    """The requests of one phase in a step. Counts are sums over them."""
+    """The requests of one phase in a step. Counts are sums over them.
+
+    For many steps that all have the phase, each count may be an array. See `limits.amounts`.
+    """
 
     requests: int = 0
     tokens: int = 0
@@ -23,16 +28,16 @@ class Requests(NamedTuple):
 
     def within(self, window: int | None) -> "Requests":
         """What a sliding window leaves, taking the requests to be of equal lengths."""
-        if window is None or not self.requests:
+        if window is None or not some(self.requests):
             return self
         return self._replace(
-            kv_tokens=min(self.kv_tokens, self.tokens + self.requests * (window - 1)),
-            pairs=min(self.pairs, _pairs(self.requests, self.tokens, self.kv_tokens, window)),
+            kv_tokens=least(self.kv_tokens, self.tokens + self.requests * (window - 1)),
+            pairs=least(self.pairs, _pairs(self.requests, self.tokens, self.kv_tokens, window)),
         )
 
     def within_chunks(self, size: int) -> "Requests":
         """What is left if a token sees only its own chunk, for requests of equal lengths."""
-        if not self.requests:
+        if not some(self.requests):
             return self
 
         def up_to(length: float) -> float:
@@ -42,13 +47,13 @@ class Requests(NamedTuple):
         end, start = self.kv_tokens / self.requests, (self.kv_tokens - self.tokens) / self.requests
         return self._replace(
             kv_tokens=self.requests * (end - start // size * size),
-            pairs=min(self.pairs, self.requests * (up_to(end) - up_to(start))),
+            pairs=least(self.pairs, self.requests * (up_to(end) - up_to(start))),
         )
 
 
 def _pairs(requests: int, tokens: int, kv_tokens: float, window: float) -> float:
     def up_to(length: float) -> float:
-        ramp = min(length, window)
+        ramp = least(length, window)
         return ramp * (ramp + 1) / 2 + (length - ramp) * window
 
     return requests * (up_to(kv_tokens / requests) - up_to((kv_tokens - tokens) / requests))

@@ -1,8 +1,8 @@
 """What a GPU's kernel for an operator asks of it, once tiles and idle cores are counted."""
 
-from math import ceil
 from typing import NamedTuple
 
+from inferprof.limits.amounts import either, least, most, rounded_up
 from inferprof.limits.chips import Chip
 from inferprof.limits.chips.chip import KernelReach
 from inferprof.limits.dtypes import BITS, element_bytes
@@ -59,16 +59,16 @@ def linear_demand(linear: Linear, batch: Batch, chip: Chip) -> Demand:
     if linear.experts > 1:
         kind, matrices = "experts", linear.matrices_read(batch)
         # Each expert's last tile is half empty on average.
-        padded_rows = max(rows + matrices * _LEAST_ROWS / 2, matrices * _LEAST_ROWS)
+        padded_rows = most(rows + matrices * _LEAST_ROWS / 2, matrices * _LEAST_ROWS)
         # Sorting and summing go over all picks of the rank's own tokens, wherever they lead.
-        picks = max(rows, batch.tokens * linear.experts_per_token)
+        picks = most(rows, batch.tokens * linear.experts_per_token)
         passed_bytes = picks * outputs * number_bytes
     else:
-        kind, padded_rows = "linear", _LEAST_ROWS * ceil(rows / _LEAST_ROWS)
+        kind, padded_rows = "linear", _LEAST_ROWS * rounded_up(rows / _LEAST_ROWS)
         passed_bytes = rows * inputs * number_bytes
     moved_bytes = work.moved_bytes + rows * (inputs + outputs) * number_bytes
-    waves = padded_rows / _TILE * ceil(outputs / _TILE) / chip.cores
-    flops = 2 * padded_rows * inputs * max(outputs, _TILE)
+    waves = padded_rows / _TILE * rounded_up(outputs / _TILE) / chip.cores
+    flops = 2 * padded_rows * inputs * most(outputs, _TILE)
     compute_us = 1e6 * flops / chip.peak_flops(work.dtype)
     return Demand(kind, compute_us, moved_bytes * byte_us, steps, waves, passed_bytes * byte_us)
 
@@ -78,16 +78,16 @@ def attention_demand(attention: Attention, whole: Requests, chip: Chip, phase: s
     seen, heads, kv_heads = attention.seen(whole), attention.heads, attention.kv_heads
     entries = seen.kv_tokens / attention.compression
     pairs, new_tokens = seen.pairs / attention.compression, seen.tokens / seen.requests
-    longest = min(entries / seen.requests, attention.window or attention.selected or entries)
+    longest = least(entries / seen.requests, attention.window or attention.selected or entries)
     # The heads that share a KV head, for all of a request's new tokens, are the rows of its tiles.
     rows = new_tokens * heads / kv_heads
-    tiles = seen.requests * kv_heads * ceil(rows / _TILE)
+    tiles = seen.requests * kv_heads * rounded_up(rows / _TILE)
     if phase == "decode":
-        flops = pairs * attention.decode_flops * max(_LEAST_ROWS / rows, 1)
-        longest /= min(max(chip.cores / tiles, 1), _MOST_SPLITS)
+        flops = pairs * attention.decode_flops * most(_LEAST_ROWS / rows, 1)
+        longest /= least(most(chip.cores / tiles, 1), _MOST_SPLITS)
     else:
         # Tiles that the mask cuts through are computed whole.
-        cut_tiles = 1.5 if attention.window and new_tokens > attention.window else 0.5
+        cut_tiles = either(new_tokens > attention.window, 1.5, 0.5) if attention.window else 0.5
         flops = (pairs + seen.tokens * cut_tiles * _TILE) * attention.prefill_flops
     head_numbers = attention.prefill_flops / heads / 2
     query_bytes = (

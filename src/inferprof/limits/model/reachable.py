@@ -1,13 +1,16 @@
 """What good kernels are known to take for a model's operators on a chip."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from math import ceil
 
+import numpy as np
 from msgspec.structs import replace
 
+from inferprof.limits.amounts import distinct_pairs, most, some
 from inferprof.limits.chips import Chip, load_chip
 from inferprof.limits.chips.chip import KernelReach
-from inferprof.limits.matmul import Matmul, predict
+from inferprof.limits.matmul import Matmul, predict_all
 from inferprof.limits.model.architecture import Attention, Batch, Linear, Operator
 from inferprof.limits.model.demand import attention_demand, linear_demand, number_format
 
@@ -16,6 +19,7 @@ _TYPICAL_GPU = "h100"
 _ALIKE = {"fp8": "fp8_block", "fp8_block": "fp8", "w4a8": "w4a16", "w8a16": "w4a16"}
 _QUANTISING_PASSES = 1.5
 """One kernel reads an input in 16 bits and writes it in 8. The timed ones took more passes."""
+_MOST_PLANS_KEPT = 2**16
 
 
 def reachable_us(operator: Operator, batch: Batch, chip: Chip) -> float:
@@ -30,7 +34,9 @@ def reachable_us(operator: Operator, batch: Batch, chip: Chip) -> float:
         predicted_us = _linear_us(operator, batch, chip, work.dtype)
     elif isinstance(operator, Attention):
         predicted_us = _attention_us(operator, batch, chip)
-    return max(predicted_us or work.predicted_us(chip), work.limit(chip).limit_us)
+    return most(
+        work.predicted_us(chip) if predicted_us is None else predicted_us, work.limit_us(chip)
+    )
 
 
 def _linear_us(linear: Linear, batch: Batch, chip: Chip, dtype: str) -> float:
@@ -38,16 +44,20 @@ def _linear_us(linear: Linear, batch: Batch, chip: Chip, dtype: str) -> float:
     # A dtype with a tuning of its own has been calibrated, which is the better evidence.
     calibrated = kind == "linear" and dtype in chip.tuning
     reach = None if calibrated else _reach(chip, kind, number_format(linear.precision, chip))
-    if reach is None:
-        return _planned_us(_as_matmul(linear, batch, dtype), chip)
-    return linear_demand(linear, batch, chip).time_us(reach)
+    if reach is not None:
+        return linear_demand(linear, batch, chip).time_us(reach)
+    rows, matrices = linear.rows(batch), linear.matrices_read(batch)
+    if not isinstance(rows, np.ndarray):
+        return _planned_us([_as_matmul(linear, rows, matrices, dtype)], chip)[0]
+    sizes, places = distinct_pairs(rows, matrices)
+    return np.array(_planned_us([_as_matmul(linear, *each, dtype) for each in sizes], chip))[places]
 
 
 def _attention_us(attention: Attention, batch: Batch, chip: Chip) -> float | None:
     times_us, launches_us = [], []
     for phase, requests in batch._asdict().items():
         reach = _reach(chip, f"{phase}_attention", number_format(attention.precision, chip))
-        if reach and requests.requests and requests.tokens:
+        if reach and some(requests.requests) and some(requests.tokens):
             times_us.append(attention_demand(attention, requests, chip, phase).time_us(reach))
             launches_us.append(reach.launch_us)
     # One kernel serves both phases of a mixed step.
@@ -66,16 +76,25 @@ def _reach(chip: Chip, kind: str, numbers: str) -> KernelReach | None:
     return reach
 
 
-@lru_cache(maxsize=2**16)
-def _planned_us(matmul: Matmul, chip: Chip) -> float:
-    return predict(matmul, chip).predicted_us
+def _planned_us(matmuls: Sequence[Matmul], chip: Chip) -> list[float]:
+    known_us = _plans_us(chip)
+    if len(known_us) > _MOST_PLANS_KEPT:
+        _plans_us.cache_clear()
+    new = list(dict.fromkeys(each for each in matmuls if each not in known_us))
+    known_us.update(zip(new, (each.predicted_us for each in predict_all(new, chip)), strict=True))
+    return [known_us[each] for each in matmuls]
 
 
-def _as_matmul(linear: Linear, batch: Batch, dtype: str) -> Matmul:
+@lru_cache(maxsize=16)
+def _plans_us(chip: Chip) -> dict[Matmul, float]:
+    return {}
+
+
+def _as_matmul(linear: Linear, rows: float, matrices_read: float, dtype: str) -> Matmul:
     """Experts are a batch of products with equal shares of the rows."""
-    matrices = max(round(linear.matrices_read(batch)), 1)
+    matrices = max(round(matrices_read), 1)
     return Matmul(
-        m=max(ceil(linear.rows(batch) / matrices), 1),
+        m=max(ceil(rows / matrices), 1),
         n=linear.outputs,
         k=linear.inputs,
         dtype=dtype,

@@ -1,8 +1,8 @@
 """The limit and the prediction of each call whose work is known."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from inferprof.limits.chips import Chip
 from inferprof.limits.matmul import Matmul, predict_all, recorded_matmul
@@ -37,16 +37,6 @@ class Cost(NamedTuple):
         limit_us, bound = work.limit(chip)
         times_us = limit_us, work.predicted_us(chip), work.cached_limit_us(chip)
         return cls(*times_us, work.flops, work.moved_bytes, bound)
-
-    @staticmethod
-    def total(parts: Sequence[tuple["Cost", int]]) -> "Cost":
-        """Of calls that run one after another, each so many times."""
-        longest, _ = max(parts, key=lambda part: part[0].limit_us * part[1])
-        sums: dict[str, Any] = {
-            name: sum(getattr(cost, name) * times for cost, times in parts)
-            for name in ("limit_us", "predicted_us", "cached_limit_us", "flops", "moved_bytes")
-        }
-        return longest._replace(**sums)
 
 
 def costs(calls: Iterable[Call], chip: Chip) -> dict[Call, Cost]:

@@ -1,14 +1,15 @@
 """One cost for each distinct call on each chip, and for each step's paged attention."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from inferprof.limits.chips import Chip
 from inferprof.limits.model.architecture import Attention
-from inferprof.limits.operators import Call, Cost, costs
+from inferprof.limits.operators import Call, costs
+from inferprof.limits.work import Work
 from inferprof.views import Views
-from inferprof.views.steps.batches import step_batches
+from inferprof.views.steps.batch_arrays import bounds, steps_to_cost
 from inferprof.views.target.chips import chips
 from inferprof.views.target.model import served_models
 
@@ -25,10 +26,9 @@ _SPLIT_CALLS = """
     GROUP BY ALL HAVING count(limit_us) > 0"""
 
 
-def kernel_costs(views: Views) -> list[dict[str, Any]]:
-    by_shapes = list(_call_costs(views))
-    attending = {row["work"] for row in by_shapes if row["attends"]}
-    return [*by_shapes, *_attention_costs(views, attending)]
+def kernel_costs(views: Views) -> Iterator[list[dict[str, Any]] | dict[str, Any]]:
+    yield (by_shapes := list(_call_costs(views)))
+    yield from _attention_costs(views, {row["work"] for row in by_shapes if row["attends"]})
 
 
 def split_calls(views: Views) -> str | list[Any]:
@@ -62,26 +62,32 @@ def _call_costs(views: Views) -> Iterator[dict[str, Any]]:
 
 def _attention_costs(views: Views, work_with_cost: set[int]) -> Iterator[dict[str, Any]]:
     """Paged attention's shapes are those of the KV pool, but its step may know the lengths."""
-    if not (models := served_models(views).by_rank):
+    if not served_models(views).by_rank:
         return
-    by_rank = {rank: found for rank, found in chips(views).items() if rank in models}
-    attending = views.rows(
-        f"""SELECT rank, step, hash('attention', step) AS work, sum(duration_ns)::BIGINT AS step_ns,
-            count(DISTINCT coalesce(device, 0)) AS devices
-        FROM kernels ANTI JOIN cut_steps USING (rank, step)
-        WHERE class = 'attention' AND kind = 'compute' AND draft IS NOT true
-        GROUP BY ALL
-        HAVING NOT bool_or(
-            list_contains({sorted(work_with_cost)}::UBIGINT[], hash(call_of(kernels))))"""
+    timed = views.arrays(
+        f"""SELECT rank, step, hash('attention', step) AS work, step_ns, devices FROM step_attention
+        WHERE NOT list_has_any(works, {sorted(work_with_cost)}::UBIGINT[])"""
     )
-    by_step = {(row["rank"], row["step"]): row for row in attending}
-    for rank, step, batch, has_lengths in step_batches(views):
-        if rank in by_rank and has_lengths and (row := by_step.get((rank, step))):
-            chip = by_rank[rank].chip
-            layers = [
-                (Cost.of(each.work(batch, chip), chip), count * row["devices"])
-                for each, count in models[rank].operators.items()
-                if isinstance(each, Attention)
-            ]
-            if layers:
-                yield row | Cost.total(layers)._asdict()
+    for model, chip, steps in steps_to_cost(views):
+        own, places = steps.among(timed)
+        row = {name: cells[places] for name, cells in timed.items()}
+        layers = [
+            (each.work(steps.at(own).batch, chip), count * row["devices"])
+            for each, count in model.operators.items()
+            if isinstance(each, Attention)
+        ]
+        if layers and steps.has_lengths:
+            yield row | _total(layers, chip)
+
+
+def _total(layers: Sequence[tuple[Work, Any]], chip: Chip) -> dict[str, Any]:
+    """Of kinds of work that run one after another, each so many times."""
+    figures = {
+        "limit_us": [times * work.limit_us(chip) for work, times in layers],
+        "predicted_us": [times * work.predicted_us(chip) for work, times in layers],
+        "cached_limit_us": [times * work.cached_limit_us(chip) for work, times in layers],
+        "flops": [times * work.flops for work, times in layers],
+        "moved_bytes": [times * work.moved_bytes for work, times in layers],
+    }
+    bound = bounds(figures["limit_us"], [work.is_compute_bound(chip) for work, _ in layers])
+    return {name: sum(each) for name, each in figures.items()} | {"bound": bound}

@@ -1,6 +1,5 @@
 """Limits summed over groups of kernels, where possible without going through every kernel."""
 
-from inferprof.capture.database import literal
 from inferprof.capture.notices import Notice, note, warning
 from inferprof.views import Views, known_views
 
@@ -34,29 +33,47 @@ def with_limits(rows: str) -> str:
 
 
 def kernel_group_limits(views: Views) -> str:
-    """Every kernel of a group has the same limit, so only that of its shortest is looked up.
-
-    A class is gone through kernel by kernel if some of its kernels share a limit.
-    """
+    """Where possible, only the limit of a group's shortest kernel is looked up."""
     if not views.value("SELECT true FROM kernel_costs LIMIT 1"):
         unknown = ", ".join(f"NULL AS {name}" for name in (*LIMIT_TEXTS, *LIMIT_AMOUNTS))
         return f"SELECT *, {unknown} FROM kernel_groups"
-    shared = views.rows(
-        """SELECT DISTINCT class FROM kernel_groups WHERE EXISTS (FROM split_calls)
-            OR class = 'attention' AND EXISTS (FROM kernel_costs WHERE step NOT NULL)"""
-    )
-    again = f"coalesce(class, '') IN [{', '.join(literal(row['class'] or '') for row in shared)}]"
+    if views.value("SELECT true FROM split_calls LIMIT 1"):
+        return _with_keys(
+            f"""SELECT kernel_group, {", ".join(LIMIT_TEXTS)}, {_SUMS}
+            FROM ({with_limits("FROM kernel_durations")}) GROUP BY ALL"""
+        )
+    if not views.value("SELECT true FROM kernel_costs WHERE step NOT NULL LIMIT 1"):
+        return _by_own_work(views, HASHED_GROUPS)
+    by_steps = """kind = 'compute' AND class IS NOT DISTINCT FROM 'attention'
+        AND (rank, own_work) NOT IN (SELECT (rank, work) FROM kernel_costs WHERE step IS NULL)"""
+    others = _by_own_work(views, f"FROM ({HASHED_GROUPS}) WHERE NOT ({by_steps})")
+    return f"{others} UNION ALL BY NAME {_by_steps(f'FROM step_groups WHERE {by_steps}')}"
+
+
+def _by_own_work(views: Views, groups: str) -> str:
+    """Every kernel of such a group has the same limit."""
     shortest = with_limits(
-        f"""SELECT *, min_ns AS duration_ns, NULL::BIGINT AS call, NULL::BIGINT AS step
-        FROM ({_divided_by_note(views, f"FROM ({HASHED_GROUPS}) WHERE NOT {again}")})"""
+        f"""SELECT *, min_ns AS duration_ns, NULL::BIGINT AS call, NULL::BIGINT AS step,
+            false AS draft
+        FROM ({_divided_by_note(views, groups)})"""
     )
-    even = f"""SELECT * REPLACE ({", ".join(f"count * {n} AS {n}" for n in LIMIT_AMOUNTS)})
+    return f"""SELECT * REPLACE ({", ".join(f"count * {n} AS {n}" for n in LIMIT_AMOUNTS)})
         FROM ({shortest})"""
-    one_by_one = f"""SELECT {", ".join(GROUP_KEYS)}, phase, summed.* FROM ({HASHED_GROUPS}) JOIN (
-        SELECT kernel_group, {", ".join(LIMIT_TEXTS)}, {_SUMS}
-        FROM ({with_limits(f"FROM kernel_durations WHERE {again}")}) GROUP BY ALL
-    ) AS summed USING (kernel_group)"""
-    return f"{even} UNION ALL BY NAME {one_by_one}" if shared else even
+
+
+def _by_steps(step_groups: str) -> str:
+    """These kernels share their step's limit in proportion to their times."""
+    sums = (f"sum({n} * if(min_ns = 0, 1, total_ns / min_ns)) AS {n}" for n in LIMIT_AMOUNTS)
+    return _with_keys(
+        f"""SELECT kernel_group, {", ".join((*LIMIT_TEXTS, *sums))}, sum(count) AS count,
+            sum(total_ns) AS total_ns, min(min_ns) AS min_ns, max(max_ns) AS max_ns
+        FROM ({with_limits(f"SELECT *, min_ns AS duration_ns {step_groups}")}) GROUP BY ALL"""
+    )
+
+
+def _with_keys(summed: str) -> str:
+    return f"""SELECT {", ".join(GROUP_KEYS)}, phase, summed.*
+        FROM ({HASHED_GROUPS}) JOIN ({summed}) AS summed USING (kernel_group)"""
 
 
 def beaten(groups: str) -> str:

@@ -7,6 +7,7 @@ SELECT
     step,                                  -- As in `kernels`.
     kind,                                  -- As in `kernels`.
     class,                                 -- As in `kernels`.
+    draft,                                 -- As in `kernels`.
     if(unit IS NULL, call, NULL) AS call,  -- As in `kernels`, where a call may have several kernels.
     duration_ns,                           -- As in `kernels`.
     own_work,                              -- As in `hashed_kernels`.

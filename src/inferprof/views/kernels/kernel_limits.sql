@@ -8,8 +8,9 @@ WITH keyed AS (
         coalesce(duration_ns / nullif(coalesce(step_ns, call_ns), 0), 1) AS share
     FROM hashed_kernels
     LEFT JOIN split_calls USING (rank, call)
-    LEFT JOIN (SELECT rank, step, 'attention' AS class, work, step_ns FROM kernel_costs
-        WHERE step NOT NULL) AS attention USING (rank, step, class))
+    LEFT JOIN (FROM kernel_costs WHERE step NOT NULL) AS attention
+        ON (attention.rank, attention.step) = (hashed_kernels.rank, hashed_kernels.step)
+            AND (class = 'attention' AND draft IS NOT true) = (attention.step NOT NULL))
 SELECT
     keyed.* EXCLUDE (work, share),               -- Every column of `kernels`.
     share * costs.limit_us AS limit_us,          -- The time that the hardware cannot beat.

@@ -8,9 +8,10 @@ SELECT
     weight,                                     -- As in `kernel_modules`.
     kind,                                       -- As in `kernel_durations`.
     class,                                      -- As in `kernel_durations`.
+    draft,                                      -- As in `kernel_durations`.
     call,                                       -- As in `kernel_durations`.
     own_work,                                   -- As in `kernel_durations`.
     if(call IS NULL, count(*), 1) AS calls,     -- How many calls they are.
     sum(duration_ns)::BIGINT AS duration_ns     -- Their durations, summed.
 FROM kernel_durations JOIN (SELECT id, device, module, weight FROM kernel_modules) USING (id)
-GROUP BY place, rank, step, weight, kind, class, call, own_work
+GROUP BY place, rank, step, weight, kind, class, draft, call, own_work

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ import numpy as np
 from inferprof.capture.database import on_device
 from inferprof.capture.intervals import Coverage, Integers
 from inferprof.limits import collectives as links
-from inferprof.limits.model import Batch, Model, Requests
+from inferprof.limits.model import Batch, Model
 from inferprof.views import Views
 from inferprof.views.ranks.rows import communicating_devices
-from inferprof.views.steps.batches import step_batches
+from inferprof.views.steps.batch_arrays import steps_by_model
 from inferprof.views.target.chips import chips
 from inferprof.views.target.layout import rank_layouts
 from inferprof.views.target.model import served_models
@@ -35,23 +34,18 @@ def exposure(views: Views) -> dict[str, Integers]:
     return {"id": np.concatenate(ids), "exposed_ns": np.concatenate(exposed_ns)} if ids else {}
 
 
-def modelled(views: Views) -> list[dict[str, Any]]:
+def modelled(views: Views) -> Iterator[dict[str, Any]]:
     models = served_models(views).by_rank if communicating_devices(views) else {}
-    distinct = {id(model): model for model in models.values()}
-
-    @cache
-    def rows_of(model: int, batch: Batch) -> list[dict[str, Any]]:
-        return list(_of_step(distinct[model], batch))
-
-    return [
-        {"rank": rank, "step": step, **row}
-        for rank, step, batch, _ in (step_batches(views) if models else ())
-        if rank in models
-        for row in rows_of(id(models[rank]), Batch(*(Requests(*r[:2]) for r in batch)))
-    ]
+    for model, steps in steps_by_model(views, models):
+        batches, places = steps.sizes()
+        for alike in zip(*(_of_step(model, each) for each in batches), strict=True):
+            sizes = np.array([round(each.size_bytes) for each in alike])
+            yield {"rank": steps.rank, "step": steps.step, "bytes": sizes[places]} | alike[
+                0
+            ]._asdict()
 
 
-def _of_step(model: Model, batch: Batch) -> Iterator[dict[str, Any]]:
+def _of_step(model: Model, batch: Batch) -> list[links.Collective]:
     expected = [
         each for each in links.step_collectives(model, batch) if each.operation != "send_recv"
     ]
@@ -63,9 +57,7 @@ def _of_step(model: Model, batch: Batch) -> Iterator[dict[str, Any]]:
         if each.operation == "send_recv"
     )
     sizes = Counter(each.operation for each in expected)
-    for each in expected:
-        if sizes[each.operation] == 1:
-            yield {**each._asdict(), "bytes": round(each.size_bytes)}
+    return [each for each in expected if sizes[each.operation] == 1]
 
 
 def link_limits(views: Views) -> list[dict[str, Any]]:

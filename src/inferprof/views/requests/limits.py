@@ -1,8 +1,10 @@
 """The least TTFT and TPOT of each request, from the model and its token counts alone."""
 
-from functools import cache
+from collections.abc import Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
+from inferprof.limits.amounts import most
 from inferprof.limits.chips import Chip, load_chip
 from inferprof.limits.layout import Layout
 from inferprof.limits.model import Batch, Model, Requests, read_model
@@ -16,7 +18,7 @@ from inferprof.views.target.named_model import chosen_dtypes, named_config
 def pass_limit_us(model: Model, batch: Batch, chip: Chip) -> float:
     """Of one rank's operators in one step."""
     return sum(
-        layers * operator.work(batch, chip).limit(chip).limit_us
+        layers * operator.work(batch, chip).limit_us(chip)
         for operator, layers in model.operators.items()
     )
 
@@ -27,8 +29,12 @@ class Replica(NamedTuple):
 
     def ttft_ms(self, input_tokens: int, cached_tokens: int) -> float:
         """A prompt in chunks can keep all stages busy at once, so the slowest one counts."""
-        batch = Batch(prefill=Requests.alike(1, max(input_tokens - cached_tokens, 1), input_tokens))
-        return max(pass_limit_us(stage, batch, self.chip) for stage in self.stages) / 1000
+        batch = Batch(
+            prefill=Requests.alike(1, most(input_tokens - cached_tokens, 1), input_tokens)
+        )
+        return (
+            reduce(most, (pass_limit_us(stage, batch, self.chip) for stage in self.stages)) / 1000
+        )
 
     def tpot_ms(self, requests: int, context_tokens: float) -> float:
         """A token passes through every stage."""
@@ -53,16 +59,18 @@ def replica(views: Views) -> Replica | None:
     return Replica(stages, known.pop())
 
 
-def length_limits(views: Views) -> list[dict[str, Any]]:
+def length_limits(views: Views) -> Mapping[str, Any]:
     if (served := replica(views)) is None:
-        return []
-    ttft_ms, tpot_ms = cache(served.ttft_ms), cache(served.tpot_ms)
-    lengths = views.rows(
+        return {}
+    import numpy as np
+
+    lengths = views.arrays(
         """SELECT DISTINCT input_tokens, cached_tokens, output_tokens FROM requests
         WHERE input_tokens > 0"""
     )
-    for row in lengths:
-        prompt, answer = row["input_tokens"], row["output_tokens"] or 0
-        row["ttft_limit_ms"] = ttft_ms(prompt, row["cached_tokens"] or 0)
-        row["tpot_limit_ms"] = tpot_ms(1, prompt + answer // 2) if answer > 1 else None
-    return lengths
+    prompt, cached, answer = (np.ma.filled(each, 0).astype(float) for each in lengths.values())
+    return {
+        **lengths,
+        "ttft_limit_ms": served.ttft_ms(prompt, cached),
+        "tpot_limit_ms": np.ma.array(served.tpot_ms(1, prompt + answer // 2), mask=answer <= 1),
+    }

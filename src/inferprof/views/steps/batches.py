@@ -1,27 +1,7 @@
 """A step's batch, from its token counts. It needs no kernel's shape."""
 
-from typing import NamedTuple
-
 from inferprof.limits.model import Batch, Requests
-from inferprof.views import Views, per_capture
 from inferprof.views.steps.rows import RecordedStep
-
-
-class StepBatch(NamedTuple):
-    rank: int
-    step: int
-    batch: Batch
-    has_lengths: bool
-
-
-@per_capture
-def step_batches(views: Views) -> list[StepBatch]:
-    """Of the steps that record their token counts."""
-    return [
-        StepBatch(step["rank"], step["step"], batch, has_lengths(step))
-        for step in views.select(RecordedStep, "FROM steps")
-        if (batch := batch_of(step))
-    ]
 
 
 def batch_of(step: RecordedStep) -> Batch | None:

@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from inferprof.views import Views, cached_per_capture, per_target
 
-_IN_TIME_ORDER = "ORDER BY rank, start_ns, step, device"
+IN_TIME_ORDER = "ORDER BY rank, start_ns, step, device"
 
 
 class RecordedStep(TypedDict):
@@ -82,19 +82,19 @@ def timed_steps(views: Views) -> Sequence[TimedStep]:
 def limited_steps(views: Views) -> list[Step]:
     if not has_step_limits(views):
         return _steps_without_limits(views)
-    return views.select(Step, f"FROM step_limits {_IN_TIME_ORDER}")
+    return views.select(Step, f"FROM step_limits {IN_TIME_ORDER}")
 
 
 @per_target
 def has_step_limits(views: Views) -> bool:
-    return bool(views.value("SELECT true FROM step_costs LIMIT 1"))
+    return bool(views.value("SELECT true FROM step_totals LIMIT 1"))
 
 
 @cached_per_capture
 def _steps_without_limits(views: Views) -> list[Step]:
     unknown = "NULL AS limit_us, NULL AS efficiency, NULL AS bound, NULL AS limit_note"
     rows = f"SELECT *, measured_us AS model_us, {unknown} FROM step_times"
-    return views.select(Step, f"FROM ({rows}) {_IN_TIME_ORDER}")
+    return views.select(Step, f"FROM ({rows}) {IN_TIME_ORDER}")
 
 
 @cached_per_capture

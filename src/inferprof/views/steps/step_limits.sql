@@ -1,11 +1,6 @@
 -- Every step with its limit, as the `steps` command shows it. This is the one place that decides
 -- a step's limit. Without a model, a chip or the step's token counts, these are null, as they are
 -- for a step that the recording cuts.
-WITH summed AS (
-    SELECT rank, step, sum(limit_us ORDER BY operator) AS limit_us,
-        sum(skewed_limit_us) AS skewed_limit_us,
-        sum(if(bound = 'compute', limit_us, 0)) AS compute_bound_us
-    FROM step_costs ANTI JOIN cut_steps USING (rank, step) WHERE class NOT NULL GROUP BY ALL)
 SELECT
     step_times.*,  -- Every column of `step_times`.
     limit_us,      -- The time that the hardware cannot beat.
@@ -19,7 +14,7 @@ SELECT
         WHEN limit_us > model_us THEN 'skewed' END
         AS limit_note   -- `cut`, or why it beat its limit: `skewed` routing, or else `exceeded`.
 FROM step_times
-LEFT JOIN summed USING (rank, step)
+LEFT JOIN (FROM step_totals ANTI JOIN cut_steps USING (rank, step)) USING (rank, step)
 LEFT JOIN (SELECT *, true AS is_cut FROM cut_steps) USING (rank, step)
 LEFT JOIN time_apart AS apart ON (apart.rank, apart.step) = (step_times.rank, step_times.step)
     AND apart.device IS NOT DISTINCT FROM step_times.device

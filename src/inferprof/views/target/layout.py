@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from inferprof.capture.notices import Notice, warning
 from inferprof.errors import InputError
 from inferprof.limits.layout import Layout
-from inferprof.views import Views, per_capture, per_target
+from inferprof.views import Views, per_capture, per_model
 
 
 class RankLayout(NamedTuple):
@@ -22,7 +22,7 @@ class RankLayout(NamedTuple):
     """The sizes that the capture shows, where the user gives others."""
 
 
-@per_target
+@per_model
 def rank_layouts(views: Views) -> dict[int, RankLayout]:
     ranks = views.rows(
         """SELECT rank, min(COLUMNS(

@@ -7,7 +7,7 @@ from inferprof.capture.notices import Notice, note, warning
 from inferprof.errors import InputError
 from inferprof.limits.layout import Layout
 from inferprof.limits.model import Config, Dtypes, Model, read_model
-from inferprof.views import Views, per_target
+from inferprof.views import Views, per_model
 from inferprof.views.target.layout import layout_notices, rank_layouts
 
 
@@ -32,7 +32,7 @@ def chosen_dtypes(views: Views) -> Dtypes:
     return Dtypes(weights, target.kv_dtype, activations, head, products=products)
 
 
-@per_target
+@per_model
 def named_models(views: Views) -> Models:
     """Raises InputError for a wrong option. A model that is not understood only gives no limits."""
     if (config := named_config(views)) is None:

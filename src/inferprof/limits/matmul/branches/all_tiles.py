@@ -1,4 +1,4 @@
-"""The fastest of all of ASW's legal tiles, for many matmuls at once.
+"""The fastest of ASW's legal tiles, or of its usual ones, for many matmuls at once.
 
 This is `asw.py`'s work for a tile, over arrays: making a plan for each of a matmul's hundreds of
 tiles takes thirty times as long. A test holds the two to the same winner.
@@ -11,7 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferprof.limits.chips.chip import KIB
-from inferprof.limits.matmul.branches.asw import SHORTEST_ROW_BYTES
+from inferprof.limits.matmul.branches.asw import (
+    ROUNDS_THAT_SPREAD_EVENLY,
+    SHORTEST_ROW_BYTES,
+    USUAL_ROW_BYTES,
+    usual_sides,
+)
 from inferprof.limits.matmul.branches.base import ACCUMULATOR_BYTES, BLOCK, AscendMatmul
 from inferprof.limits.matmul.plan import PipelineWork
 from inferprof.limits.matmul.timing import time_pipeline
@@ -25,11 +30,30 @@ def _cdiv(size: Numbers, step: Numbers | int) -> Numbers:
 
 def fastest_tiles(matmuls: Sequence[AscendMatmul]) -> list[tuple[int, int]]:
     """Heights and widths. The matmuls have one chip and one dtype, and a K above 0."""
-    first = matmuls[0]
     columns = np.array([_facts(each) for each in matmuls], float).T
-    owner, height, width = _legal_tiles(first, *columns[:3])
-    work = _work(first, columns[:, owner], height, width)
-    total_us = time_pipeline(work, first.chip, first.chip.tuning_for(first.problem.dtype)).total_us
+    return _fastest(matmuls[0], columns, _legal_tiles(matmuls[0], *columns[:3]), np.inf)
+
+
+def fastest_usual_tiles(matmuls: Sequence[AscendMatmul]) -> list[tuple[int, int]]:
+    """As `fastest_tiles`, among those that stand in for CANN's choice before the 950."""
+    first, columns = matmuls[0], np.array([_facts(each) for each in matmuls], float).T
+    m, n, widest, _, batch = columns[:5, :, None]
+    heights, widths = np.array(usual_sides(first), float).T
+    height = np.minimum(heights, _cdiv(m, BLOCK) * BLOCK)
+    width = np.minimum(widths, np.minimum(_cdiv(n, BLOCK) * BLOCK, widest))
+    counts = batch * _cdiv(m, height) * _cdiv(n, width)
+    most = np.maximum(ROUNDS_THAT_SPREAD_EVENLY * first.cores, 2 * counts.min(axis=1))
+    kept = counts <= most[:, None]
+    tiles = kept.nonzero()[0], height[kept], width[kept]
+    return _fastest(first, columns, tiles, first.elements(USUAL_ROW_BYTES))
+
+
+def _fastest(
+    like: AscendMatmul, columns: Numbers, tiles: tuple[Numbers, Numbers, Numbers], longest_k: float
+) -> list[tuple[int, int]]:
+    owner, height, width = tiles
+    work = _work(like, columns[:, owner], height, width, longest_k)
+    total_us = time_pipeline(work, like.chip, like.chip.tuning_for(like.problem.dtype)).total_us
     starts = np.flatnonzero(np.diff(owner, prepend=-1))
     fastest = np.flatnonzero(total_us == np.minimum.reduceat(total_us, starts)[owner])
     winners = fastest[np.diff(owner[fastest], prepend=-1) > 0]
@@ -61,7 +85,9 @@ def _legal_tiles(
     return owner, sides[heights[pair]], sides[widths[pair]]
 
 
-def _work(like: AscendMatmul, facts: Numbers, height: Numbers, width: Numbers) -> PipelineWork[Any]:
+def _work(
+    like: AscendMatmul, facts: Numbers, height: Numbers, width: Numbers, longest_k: float
+) -> PipelineWork[Any]:
     m, n, _, k, batch, k_inner, unbatched, bias, trans_a, trans_b = facts[:10]
     w_bytes, out_bytes, misaligned_share = facts[10:13]
     input_bytes, weight_bytes, output_bytes, conflict_share = facts[13:]
@@ -92,7 +118,7 @@ def _work(like: AscendMatmul, facts: Numbers, height: Numbers, width: Numbers) -
         move_us=np.zeros(len(m)),
         core_loaded_bytes=k * (core_rows * a_bytes + core_columns * w_bytes),
         core_written_bytes=whole_tiles * rows * columns * out_bytes,
-        commands=2 * rounds * _cdiv(k, _k_l1(like, k, k_inner, bias, height, width)),
+        commands=2 * rounds * _cdiv(k, _k_l1(like, k, k_inner, bias, height, width, longest_k)),
         rounds=rounds * height * width / like.l0c,
     )
 
@@ -110,16 +136,23 @@ def _tail_cuts(pieces: Numbers, most_m: Numbers, most_n: Numbers) -> tuple[Numbe
 
 
 def _k_l1(
-    like: AscendMatmul, k: Numbers, k_inner: Numbers, bias: Numbers, height: Numbers, width: Numbers
+    like: AscendMatmul,
+    k: Numbers,
+    k_inner: Numbers,
+    bias: Numbers,
+    height: Numbers,
+    width: Numbers,
+    longest_k: float,
 ) -> Numbers:
-    """As `k_steps.base_k` and `k_steps.steps_in_l1`, with as much of K as fits."""
+    """As `k_steps.base_k` and `k_steps.steps_in_l1`: as much of K as fits, up to `longest_k`."""
     k16, line = _cdiv(k, BLOCK) * BLOCK, like.elements(256)
     fitting = np.floor(like.l0_half / np.maximum(height, width))
     short = np.minimum(2 ** np.floor(np.log2(fitting)), 128)
     lined = np.where(fitting >= line, np.floor(fitting / line) * line, short)
     depth = np.where(k_inner, lined, np.floor(fitting / BLOCK) * BLOCK)
-    depth = np.where(k16 <= fitting, k16, depth)
+    held_k = np.minimum(k, longest_k)
+    depth = np.minimum(np.where(k16 <= fitting, k16, depth), _cdiv(held_k, BLOCK) * BLOCK)
     bias_bytes = bias * np.maximum(KIB, 2 * ACCUMULATOR_BYTES * width)
     room = np.floor((like.l1 - bias_bytes / like.problem.element_bytes) / 2)
-    steps = np.minimum(np.floor(room / ((height + width) * depth)), _cdiv(k, depth))
+    steps = np.minimum(np.floor(room / ((height + width) * depth)), _cdiv(held_k, depth))
     return np.asarray(steps * depth)

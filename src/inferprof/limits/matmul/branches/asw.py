@@ -15,8 +15,8 @@ from inferprof.limits.matmul.rounding import cdiv, round_up
 # Before the 950, CANN's choice is not known, and the fastest of these tiles stands in for it.
 _USUAL_HEIGHTS = (16, 32, 64, 128, 256)
 _USUAL_WIDTHS = (16, 32, 64, 96, 128, 192, 256)
-_USUAL_ROW_BYTES = 512
-_ROUNDS_THAT_SPREAD_EVENLY = 8
+USUAL_ROW_BYTES = 512
+ROUNDS_THAT_SPREAD_EVENLY = 8
 SHORTEST_ROW_BYTES = 128
 
 
@@ -100,20 +100,31 @@ def _filled_option(matmul: AscendMatmul, height: int, width: int, longest_k: int
 
 
 def _usual_options(matmul: AscendMatmul) -> list[Option]:
+    longest_k = min(matmul.k, matmul.elements(USUAL_ROW_BYTES))
+    tiles = [matmul.fastest_usual_tile] if matmul.fastest_usual_tile else _usual_tiles(matmul)
+    return [_filled_option(matmul, *tile, longest_k) for tile in tiles]
+
+
+def usual_sides(matmul: AscendMatmul) -> list[tuple[int, int]]:
+    """Before they are cut to the matmul's own."""
     smallest = matmul.chip.tuning_for(matmul.problem.dtype).smallest_tile
-    tiles = {
-        (min(height, matmul.m16), min(width, matmul.n16, matmul.widest_tile)): None
+    return [
+        (height, width)
         for height in _USUAL_HEIGHTS
         for width in _USUAL_WIDTHS
         if height >= smallest and width >= smallest and height * width <= matmul.l0c
-    }
+    ]
+
+
+def _usual_tiles(matmul: AscendMatmul) -> list[tuple[int, int]]:
+    tiles = (
+        (min(height, matmul.m16), min(width, matmul.n16, matmul.widest_tile))
+        for height, width in usual_sides(matmul)
+    )
     counts = {tile: matmul.tiles(*tile) for tile in tiles}
     # Small tiles pay in traffic for an even spread, which many rounds give anyway.
-    most = max(_ROUNDS_THAT_SPREAD_EVENLY * matmul.cores, 2 * min(counts.values()))
-    longest_k = min(matmul.k, matmul.elements(_USUAL_ROW_BYTES))
-    return [
-        _filled_option(matmul, *tile, longest_k) for tile, count in counts.items() if count <= most
-    ]
+    most = max(ROUNDS_THAT_SPREAD_EVENLY * matmul.cores, 2 * min(counts.values()))
+    return [tile for tile, count in counts.items() if count <= most]
 
 
 def _basic_options(matmul: AscendMatmul) -> list[Option]:

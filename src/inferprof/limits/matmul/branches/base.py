@@ -46,6 +46,7 @@ class AscendMatmul:
         self.conflict_share = problem.conflict_share
         self.cores = chip.cores
         self.fastest_tile: tuple[int, int] | None = None  # of all that ASW could have, once known
+        self.fastest_usual_tile: tuple[int, int] | None = None
         self.batch_per_core = cdiv(self.batch, chip.cores)
         self.l1 = self.elements(self.ascend.l1_kib * KIB)
         # One of the two buffers of L0A or L0B

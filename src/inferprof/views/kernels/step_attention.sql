@@ -1,0 +1,11 @@
+-- The model's attention kernels in each step that the recording does not cut, summed.
+-- Cached: yes
+SELECT
+    rank,                                             -- The rank.
+    step,                                             -- The step.
+    sum(duration_ns)::BIGINT AS step_ns,              -- Their durations, summed.
+    count(DISTINCT coalesce(device, 0)) AS devices,   -- How many devices ran them.
+    list(DISTINCT own_work) AS works                  -- Their `own_work`, as in `hashed_kernels`.
+FROM hashed_kernels ANTI JOIN cut_steps USING (rank, step)
+WHERE class = 'attention' AND kind = 'compute' AND draft IS NOT true AND step NOT NULL
+GROUP BY rank, step

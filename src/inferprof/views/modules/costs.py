@@ -1,0 +1,60 @@
+"""The model's costs of a step, by the modules that the step has kernels of."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferprof.capture.intervals import Integers
+from inferprof.limits.model.module_costs import ModuleCost
+from inferprof.views import Views, per_model
+from inferprof.views.steps.batch_arrays import StepBatches
+from inferprof.views.steps.costs import costed_steps, summed
+
+_LATENT_HOSTS = ("q_a_proj", "qkv_proj")
+_HOSTS = dict.fromkeys(
+    (*_LATENT_HOSTS, "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj"), _LATENT_HOSTS
+)
+
+
+def module_costs(views: Views) -> Iterator[dict[str, Any]]:
+    for steps, costs in costed_steps(views):
+        for (host, numbers), places in _hosting(views, steps, costs).items():
+            hosted = [costs[number] for number in numbers]
+            yield summed(steps, hosted, np.concatenate(places)) | {
+                "module": host,
+                "model_layers": sum(cost.layers for cost in hosted if cost.module == host) or None,
+                "in_step_limit": any(cost.kernel_class for cost in hosted),
+            }
+
+
+def _hosting(
+    views: Views, steps: StepBatches, costs: Sequence[ModuleCost]
+) -> dict[tuple[str, tuple[int, ...]], list[Integers]]:
+    """The places of the steps in which a module does the work of these of the costs."""
+    found, hosting = modules_of_steps(views), defaultdict(list)
+    own, places = steps.among(found)
+    kinds = found["kind"][places]
+    for kind, first in zip(*np.unique(kinds, return_index=True), strict=True):
+        hosts = [_host(cost.module, found["modules"][places[first]].tolist()) for cost in costs]
+        for host in dict.fromkeys(filter(None, hosts)):
+            numbers = tuple(number for number, each in enumerate(hosts) if each == host)
+            hosting[host, numbers].append(own[kinds == kind])
+    return hosting
+
+
+def _host(module: str, present: Collection[str]) -> str | None:
+    others = _HOSTS.get(module, ())
+    if module.startswith(("shared_", "experts_")):
+        others = (module.replace("shared", "experts"), "experts_gate_up_proj")
+    return next((name for name in (module, *others) if name in present), None)
+
+
+@per_model
+def modules_of_steps(views: Views) -> Mapping[str, NDArray[Any]]:
+    return views.arrays(
+        """SELECT rank, step, list_sort(list(DISTINCT module)) AS modules, hash(modules) AS kind
+        FROM module_times WHERE step NOT NULL GROUP BY rank, step"""
+    )
