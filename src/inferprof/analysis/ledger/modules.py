@@ -6,7 +6,7 @@ from inferprof.analysis.ledger.accounts import Account, Entries, Flags, Kind
 from inferprof.analysis.ledger.steps import DeviceSteps
 from inferprof.analysis.modules.table import has_layers
 from inferprof.capture.database import on_device
-from inferprof.views import Views
+from inferprof.views import Views, per_model
 
 _OTHER_MODELS = ("draft", "vision")
 
@@ -14,9 +14,16 @@ _OTHER_MODELS = ("draft", "vision")
 def steps_with_layers(views: Views, steps: DeviceSteps) -> Flags:
     if not has_layers(views):
         return np.zeros(len(steps.step), bool)
-    where = on_device(steps.rank, steps.device)
-    found = views.arrays(f"SELECT DISTINCT step FROM module_times WHERE {where} AND layers > 1")
-    return np.isin(steps.step, found["step"])
+    return np.isin(steps.step, _layered_steps(views).get((steps.rank, steps.device), []))
+
+
+@per_model
+def _layered_steps(views: Views) -> dict[tuple[int, int | None], list[int]]:
+    found = views.rows(
+        """SELECT rank, device, list(DISTINCT step) AS steps FROM module_times
+        WHERE layers > 1 AND step NOT NULL GROUP BY ALL"""
+    )
+    return {(row["rank"], row["device"]): row["steps"] for row in found}
 
 
 def module_entries(views: Views, steps: DeviceSteps, layered: Flags, modelled: Flags) -> Entries:

@@ -26,7 +26,7 @@ from inferprof.limits.layout import Layout
 from inferprof.text.slo import Slo
 from inferprof.views import Views
 from inferprof.views.ranks.rows import collective_times, rank_times
-from inferprof.views.steps.rows import step_queues
+from inferprof.views.steps.rows import has_step_limits, step_queues
 from inferprof.views.target.chips import chips
 from inferprof.views.target.layout import given_sizes
 
@@ -37,19 +37,21 @@ _Records = Sequence[Mapping[str, Any]]
 def report(views: Views, slo: Slo | None = None) -> dict[str, Any]:
     with ThreadPoolExecutor(1) as beside:
         # These are the store's work, and the rest is mostly Python's, which has a single core.
-        limits_said = beside.submit(kernel_notices, views)
         beside.submit(host_of, views)
         beside.submit(step_queues, views)
         beside.submit(collective_times, views)
         served = beside.submit(serving, views, slo)
         waits = beside.submit(request_ledger, views)
-        devices = rank_times(views)
+        has_step_limits(views)  # The longest chain of work begins with these.
+        limits_said = beside.submit(kernel_notices, views)
+        beside.submit(rank_times, views)
         has_layers(views)  # Finding modules takes too much memory to run beside the ledger.
         operators = beside.submit(_operators, views)
         steps_said = beside.submit(step_notices, views)
         beside.submit(latency_limits, views)
         modules_said = beside.submit(module_notices, views)
         parts, found = ledger(views), findings(views)
+    devices = rank_times(views)
     said = [*capture_notices(views), *limits_said.result(), *finding_notices(views)]
     said += (each for each in (*steps_said.result(), *modules_said.result()) if each not in said)
     return {

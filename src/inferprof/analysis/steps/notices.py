@@ -58,8 +58,9 @@ def _context_notices(views: Views, models: Mapping[int, Model]) -> list[Notice]:
     found = views.rows(
         f"""SELECT (coalesce(prefill_kv_tokens, 0) + coalesce(decode_kv_tokens, 0)) // requests
             AS length, context, count(*) OVER () AS count
-        FROM step_limits JOIN (VALUES {contexts}) AS model(rank, context) USING (rank)
-        WHERE limit_us NOT NULL AND length > context ORDER BY ALL DESC LIMIT 1"""
+        FROM steps JOIN (VALUES {contexts}) AS model(rank, context) USING (rank)
+        SEMI JOIN step_totals USING (rank, step)
+        WHERE length > context ORDER BY ALL DESC LIMIT 1"""
     )
     return [
         warning(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from inferprof.limits.chips import Chip
@@ -45,31 +46,34 @@ def costs(calls: Iterable[Call], chip: Chip) -> dict[Call, Cost]:
     for call in calls:
         if chip.kind == "cpu" and call.type in _DELEGATING:
             continue
-        if problem := _matmul(call, chip):
-            matmuls[call] = problem
-        elif work := _other_work(call, chip):
+        work = _recorded_work(call)
+        if work is None or (work.dtype and work.dtype not in chip.dtypes):
+            continue
+        if isinstance(work, Matmul):
+            matmuls[call] = _as_multiplied(work, chip)
+        else:
             found[call] = Cost.of(work, chip)
     planned = _planned(list(set(matmuls.values())), chip)
     return found | {call: planned[problem] for call, problem in matmuls.items()}
 
 
-def _matmul(call: Call, chip: Chip) -> Matmul | None:
+@lru_cache(maxsize=2**14)
+def _recorded_work(call: Call) -> Matmul | Work | None:
+    """The same on every chip that is asked about."""
     problem = recorded_matmul(
         *(call.type, call.input_shapes, call.input_dtypes, call.input_formats),
         *(call.output_shapes, call.output_dtypes, call.kernel_name or "", bool(call.hf32)),
     )
-    if problem is None or problem.dtype not in chip.dtypes:
-        return None
-    # CPU kernels round the activations to multiply with int8 weights in integers.
-    integer = chip.kind == "cpu" and problem.weight_dtype == "int8" and "int8" in chip.dtypes
-    return replace(problem, dtype="int8") if integer else problem
-
-
-def _other_work(call: Call, chip: Chip) -> Work | None:
-    if work := attention_work(call):
-        return work if work.dtype in chip.dtypes else None
+    if work := problem or attention_work(call):
+        return work
     traffic_bytes = moved_bytes(call)
     return Work(0, traffic_bytes, "") if traffic_bytes else None
+
+
+def _as_multiplied(problem: Matmul, chip: Chip) -> Matmul:
+    """CPU kernels round the activations to multiply with int8 weights in integers."""
+    integer = chip.kind == "cpu" and problem.weight_dtype == "int8" and "int8" in chip.dtypes
+    return replace(problem, dtype="int8") if integer else problem
 
 
 def _planned(problems: list[Matmul], chip: Chip) -> dict[Matmul, Cost]:

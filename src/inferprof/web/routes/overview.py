@@ -1,5 +1,6 @@
 """What every page needs to know of the capture, and the report."""
 
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
 from fastapi import APIRouter, Response
@@ -48,11 +49,14 @@ def overview(workspace: TheWorkspace, explorer: TheExplorer) -> Response:
 
 
 @router.get("/ready")
-def get_ready(explorer: TheExplorer) -> Response:
+def get_ready(workspace: TheWorkspace, explorer: TheExplorer) -> Response:
     """Loads, while the user picks a chip, all that the next report shares with this one."""
-    html_report.overview(explorer.report())
-    explorer.prepare_for_other_chips()
-    import_module("inferprof.views.kernels.costs")  # the planner, which cached limits do not need
+    with ThreadPoolExecutor(1) as beside:
+        report = beside.submit(explorer.report)
+        html_report.overview(workspace.report(explorer))
+        import_module("inferprof.views.kernels.costs")  # Cached limits need no planner.
+        explorer.prepare_for_other_chips()
+    report.result()
     start_ahead()
     return as_json({})
 
