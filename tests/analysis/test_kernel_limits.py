@@ -137,6 +137,43 @@ def test_paged_attention_takes_its_limit_from_the_step_and_never_from_the_pool(t
     assert picked(calls, "limit_us", "efficiency", "bound") == [(8, 0.25, "memory")] * 2
 
 
+def test_a_draft_model_s_kernels_have_no_share_in_the_model_s_limit(tmp_path):
+    trace = Kineto().range("draft", 0, 5)
+    trace.kernel("paged_attention_kernel", 10, 4, at=1).kernel("gemm", 20, 50, at=3)
+    trace.range(step_name(contexts=[4000, 6000]), 100, 50).range("draft", 200, 9)
+    trace.kernel("paged_attention_kernel", 110, 64, at=101).kernel("gemm", 200, 400, at=105)
+    trace.kernel("paged_attention_kernel", 600, 8, at=201).kernel("gemm", 610, 100, at=205)
+    target = {"chip": toy_chip(tmp_path), "model": toy_model(tmp_path)}
+    profile = inferprof.open(trace.save(tmp_path / "t.json"), **target)
+    drafted = profile.sql("SELECT limit_us FROM kernel_limits WHERE draft")
+    assert {*picked(drafted, "limit_us")} == {(None,)}
+    # Two layers read 8 MB each. The matmuls read 2 x 14.4 M + 5 M weights of 2 bytes.
+    assert sorted(picked(profile.ops("class"), "class", "limit_us", "limited_us")) == [
+        ("attention", 16, 64),
+        ("matmul", pytest.approx(67.6), 400),
+    ]
+
+
+def test_groups_of_paged_attention_hold_the_kernels_that_have_each_note(tmp_path):
+    """A step's 16 us are shared by its kernels' times. Whole microseconds may have been cut."""
+    trace = Kineto()
+    for step, durations_us in enumerate([(20.5, 11.5), (6, 7.5), (6, 7), (1.5, 2.5), (0, 15)]):
+        trace.range(step_name(contexts=[4000, 6000]), 1000 * step, 100)
+        for at, duration_us in zip((10, 50), durations_us, strict=True):
+            trace.kernel(
+                "paged_attention_kernel", 1000 * step + at, duration_us, at=1000 * step + at
+            )
+    target = {"chip": toy_chip(tmp_path), "model": toy_model(tmp_path)}
+    profile = inferprof.open(trace.save(tmp_path / "t.json"), **target)
+    groups = profile.sql("FROM kernel_group_limits ORDER BY limit_note")
+    # With 1 MiB of each layer in the cache, a step takes at least 13.9 us.
+    assert picked(groups, "limit_note", "count", "total_ns", "limit_us") == [
+        ("cached", 4, 34_000, pytest.approx(16 * 6 / 13.5 + 16 + 16)),
+        ("exceeded", 3, 11_500, pytest.approx(16 * 7.5 / 13.5 + 16)),
+        (None, 3, 32_000, pytest.approx(16)),
+    ]
+
+
 def test_on_ascend_a_matmul_has_a_plan_and_capacities_give_no_limit(cli, tmp_path):
     half = "FLOAT16;FLOAT16"
     kernels = [

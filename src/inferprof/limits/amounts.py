@@ -3,18 +3,20 @@
 Products with conditions choose exactly, and spare single numbers the detour through NumPy.
 """
 
-from typing import Any
+from typing import Any, TypeVar
+
+_Amount = TypeVar("_Amount", int, float)
 
 
 def either(condition: bool, if_true: float, if_false: float) -> float:
     return condition * if_true + (1 - condition) * if_false
 
 
-def least(one: float, other: float) -> float:
+def least(one: _Amount, other: _Amount) -> _Amount:
     return (one <= other) * one + (one > other) * other
 
 
-def most(one: float, other: float) -> float:
+def most(one: _Amount, other: _Amount) -> _Amount:
     return (one >= other) * one + (one < other) * other
 
 

@@ -1,12 +1,20 @@
 """Derived tables. Each is a `.sql` file in a folder here, and `Views` builds them on demand."""
 
 from inferprof.views.definitions import View, known_views
-from inferprof.views.registry import Views, cached_per_capture, per_capture, per_model, per_target
+from inferprof.views.registry import (
+    Views,
+    cached_per_capture,
+    cached_per_model,
+    per_capture,
+    per_model,
+    per_target,
+)
 
 __all__ = [
     "View",
     "Views",
     "cached_per_capture",
+    "cached_per_model",
     "known_views",
     "per_capture",
     "per_model",

@@ -57,7 +57,15 @@ def per_capture(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
 
 def cached_per_capture(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
     """As `per_capture`, and for later processes too, unless the capture is small."""
+    return per_capture(_pickled(compute, needs=set()))
 
+
+def cached_per_model(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
+    """As `per_model`, and for later processes too, unless the capture is small."""
+    return per_model(_pickled(compute, needs={"model"}))
+
+
+def _pickled(compute: Callable[["Views"], T], needs: set[str]) -> Callable[["Views"], T]:
     @wraps(compute)
     def cached(views: "Views") -> T:
         if views.capture.is_small:
@@ -68,10 +76,11 @@ def cached_per_capture(compute: Callable[["Views"], T]) -> Callable[["Views"], T
             computed.append(compute(views))
             path.write_bytes(pickle.dumps(computed[0], pickle.HIGHEST_PROTOCOL))
 
-        path = views.capture.derive([compute.__module__, compute.__name__], write)
+        identity = [compute.__module__, compute.__name__, *views._identity_of(needs)]
+        path = views.capture.derive(identity, write)
         return computed[0] if computed else cast("T", pickle.loads(path.read_bytes()))
 
-    return per_capture(cached)
+    return cached
 
 
 def per_model(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:

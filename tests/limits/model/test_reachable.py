@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
@@ -26,6 +27,20 @@ def test_nothing_is_under_its_limit(name):
         for operator in OPERATORS:
             limit_us = operator.work(batch, chip).limit(chip).limit_us
             assert 0 < limit_us <= reachable_us(operator, batch, chip) < 100 + 10 * limit_us
+
+
+@pytest.mark.parametrize("name", ["h100", "ascend-910b3"])
+def test_many_steps_as_arrays_cost_what_each_does_alone(name):
+    chip = load_chip(name)
+    sizes = [(1, 1, 1), (1, 100, 5000), (3, 700, 700), (2, 4096, 9001), (64, 64, 10**6)]
+    own = [Requests.alike(*each) for each in sizes]
+    together = Requests(*np.array(own, float).T)
+    windows = [Attention(512, 2048, 16384, 16384, BF16, 32, 8, chunked=c) for c in (False, True)]
+    for operator in (*OPERATORS, *windows):
+        for phases in (["prefill"], ["decode"], ["prefill", "decode"]):
+            alone = [reachable_us(operator, Batch(**dict.fromkeys(phases, r)), chip) for r in own]
+            found = reachable_us(operator, Batch(**dict.fromkeys(phases, together)), chip)
+            assert found == pytest.approx(alone, rel=1e-12)
 
 
 def test_a_mixed_step_launches_attention_once():

@@ -6,7 +6,7 @@ from inferprof.analysis.ledger.accounts import Account, Entries, Flags, Kind
 from inferprof.analysis.ledger.steps import DeviceSteps
 from inferprof.analysis.modules.table import has_layers
 from inferprof.capture.database import on_device
-from inferprof.views import Views, per_model
+from inferprof.views import Views, cached_per_model
 
 _OTHER_MODELS = ("draft", "vision")
 
@@ -17,7 +17,7 @@ def steps_with_layers(views: Views, steps: DeviceSteps) -> Flags:
     return np.isin(steps.step, _layered_steps(views).get((steps.rank, steps.device), []))
 
 
-@per_model
+@cached_per_model
 def _layered_steps(views: Views) -> dict[tuple[int, int | None], list[int]]:
     found = views.rows(
         """SELECT rank, device, list(DISTINCT step) AS steps FROM module_times

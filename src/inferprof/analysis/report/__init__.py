@@ -37,21 +37,20 @@ _Records = Sequence[Mapping[str, Any]]
 def report(views: Views, slo: Slo | None = None) -> dict[str, Any]:
     with ThreadPoolExecutor(1) as beside:
         # These are the store's work, and the rest is mostly Python's, which has a single core.
+        limits_said = beside.submit(kernel_notices, views)
         beside.submit(host_of, views)
         beside.submit(step_queues, views)
         beside.submit(collective_times, views)
         served = beside.submit(serving, views, slo)
         waits = beside.submit(request_ledger, views)
         has_step_limits(views)  # The longest chain of work begins with these.
-        limits_said = beside.submit(kernel_notices, views)
-        beside.submit(rank_times, views)
+        devices = rank_times(views)
         has_layers(views)  # Finding modules takes too much memory to run beside the ledger.
         operators = beside.submit(_operators, views)
         steps_said = beside.submit(step_notices, views)
         beside.submit(latency_limits, views)
         modules_said = beside.submit(module_notices, views)
         parts, found = ledger(views), findings(views)
-    devices = rank_times(views)
     said = [*capture_notices(views), *limits_said.result(), *finding_notices(views)]
     said += (each for each in (*steps_said.result(), *modules_said.result()) if each not in said)
     return {

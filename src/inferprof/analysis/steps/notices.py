@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from inferprof.capture.notices import Notice, note, warning
 from inferprof.limits.model import Model
-from inferprof.views import Views, per_capture
+from inferprof.views import Views, cached_per_capture
 from inferprof.views.steps.batches import batch_of
 from inferprof.views.steps.limits import phase_limits
 from inferprof.views.steps.rows import timed_steps
@@ -45,7 +45,7 @@ def step_notices(views: Views) -> list[Notice]:
     return notices + _context_notices(views, served.by_rank) if limited else notices
 
 
-@per_capture
+@cached_per_capture
 def _records_token_counts(views: Views) -> bool:
     return any(map(batch_of, timed_steps(views)))
 

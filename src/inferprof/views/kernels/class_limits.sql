@@ -7,7 +7,7 @@ CREATE TABLE class_limits (
     rank BIGINT,      -- The rank.
     step BIGINT,      -- The step.
     class VARCHAR,    -- `matmul` or `moe`.
-    count BIGINT,     -- How many kernels of the class the step ran.
+    count BIGINT,     -- How many kernels of the class the step ran, without a draft model's.
     total_ns BIGINT,  -- Their durations, summed.
     types VARCHAR[],  -- Their types.
     limit_us DOUBLE,  -- The limit of their work.

@@ -7,6 +7,8 @@ from inferprof.views.kernels.groups import HASHED_GROUPS, with_limits
 from inferprof.views.steps.rows import has_step_limits
 
 _CLASSES = "class IN ('matmul', 'moe')"
+_OF_THE_MODEL = f"""SELECT *, total_ns AS duration_ns FROM step_groups
+    WHERE {_CLASSES} AND draft IS NOT true"""
 _FROM_MODEL = f"""
     WITH modelled AS (
         FROM class_costs
@@ -16,7 +18,7 @@ _FROM_MODEL = f"""
         SELECT rank, step, class, sum(count) AS count, sum(total_ns) AS total_ns,
             sum(if(limit_us IS NULL, total_ns, 0)) AS unlimited_ns, list(DISTINCT type) AS types,
             count(DISTINCT coalesce(device, 0)) AS devices
-        FROM ({with_limits(f"SELECT *, total_ns AS duration_ns FROM step_groups WHERE {_CLASSES}")})
+        FROM ({with_limits(_OF_THE_MODEL)})
         JOIN (SELECT kernel_group, device, type FROM ({HASHED_GROUPS})) USING (kernel_group)
         GROUP BY ALL)
     SELECT measured.*, devices * modelled.limit_us AS limit_us, bound

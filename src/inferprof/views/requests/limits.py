@@ -68,7 +68,8 @@ def length_limits(views: Views) -> Mapping[str, Any]:
         """SELECT DISTINCT input_tokens, cached_tokens, output_tokens FROM requests
         WHERE input_tokens > 0"""
     )
-    prompt, cached, answer = (np.ma.filled(each, 0).astype(float) for each in lengths.values())
+    counts: list[Any] = [np.ma.filled(each, 0).astype(float) for each in lengths.values()]
+    prompt, cached, answer = counts
     return {
         **lengths,
         "ttft_limit_ms": served.ttft_ms(prompt, cached),

@@ -7,7 +7,7 @@ from inferprof.capture.database import on_device
 from inferprof.capture.notices import warning
 from inferprof.limits.model import Model
 from inferprof.limits.model.architecture import Linear
-from inferprof.views import Views, per_model
+from inferprof.views import Views, cached_per_model
 from inferprof.views.modules.placing import matmul_sizes
 from inferprof.views.target.layout import rank_layouts
 from inferprof.views.target.named_model import Models, named_models
@@ -27,7 +27,7 @@ _KINDS = {
 }
 
 
-@per_model
+@cached_per_model
 def served_models(views: Views) -> Models:
     """Ranks that hold the same part of the model are checked once."""
     named = named_models(views)
