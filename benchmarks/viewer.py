@@ -61,6 +61,10 @@ _OF_A_SERVER = {
     "Operators, compared": "/operators",
     "Executions, compared": "/operators?by=call",
 }
+_WHAT_IFS = {
+    f"What if {name} is {value}": f"/predict?set_{name}={value}"
+    for name, value in (("chip", "h200"), ("batch", 8), ("tp", 2))
+}
 _OTHER_CHIPS = ("ascend-910b4", "ascend-910b3", "h100")  # Many kernels beat the first one's limits.
 # Its layers have the table's shapes.
 _MODEL = {
@@ -118,7 +122,7 @@ def started(arguments: list, cache: Path) -> Iterator[str]:
 def tell(name: str, since: float, page: Page | None = None) -> None:
     data_bytes = page.evaluate(_DATA_BYTES_ONCE_DRAWN) if page else 0
     print(
-        f"  {name:28} {time.perf_counter() - since:6.2f} s {data_bytes / 1e3:6,.0f} kB", flush=True
+        f"  {name:36} {time.perf_counter() - since:6.2f} s {data_bytes / 1e3:6,.0f} kB", flush=True
     )
 
 
@@ -140,6 +144,14 @@ def view(arguments: list, cache: Path, visits: dict[str, str]) -> None:
                     tell("The same to charts loaded", since)
                     visit(page, visits)
                     pick_chips(page)
+                    visit(
+                        page,
+                        {
+                            f"{name}, that chip": under_last_chip(path)
+                            for name, path in visits.items()
+                        },
+                    )
+                    visit(page, _WHAT_IFS if "--model" in arguments else {})
 
 
 def visit(page: Page, visits: dict[str, str]) -> None:
@@ -148,6 +160,10 @@ def visit(page: Page, visits: dict[str, str]) -> None:
         page.evaluate(_GO, path)
         tell(name, since, page)
         assert not page.locator(".problem, .empty").all_inner_texts(), path
+
+
+def under_last_chip(path: str) -> str:
+    return f"{path}{'&' if '?' in path else '?'}chip={_OTHER_CHIPS[-1]}"
 
 
 def pick_chips(page: Page) -> None:
@@ -172,7 +188,7 @@ def measure(table: Path, scratch: Path) -> None:
 
     print("Kernels alone")
     table_seconds, kernels = read(table)
-    print(f"  {'Cold import':28} {table_seconds:6.2f} s")
+    print(f"  {'Cold import':36} {table_seconds:6.2f} s")
     view([table], cache, _OF_KERNELS)
     print("With requests and a baseline")
     run, baseline = (
@@ -183,7 +199,7 @@ def measure(table: Path, scratch: Path) -> None:
     join_seconds, kernels = read(table, run)
     assert kernels["in_steps"] > 0.99 * _KERNELS
     read(baseline)
-    print(f"  {'Cold import':28} {table_seconds + join_seconds:6.2f} s")
+    print(f"  {'Cold import':36} {table_seconds + join_seconds:6.2f} s")
     view([table, run, "--baseline", baseline], cache, _OF_KERNELS | _OF_A_SERVER)
     print("With a model too")
     (model := scratch / "config.json").write_text(json.dumps(_MODEL))

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections import Counter
 
 import pytest
 from support.kineto import Kineto, picked
@@ -170,6 +171,45 @@ def test_steps_that_the_recording_cuts_are_not_held_against_a_whole_steps_limit(
         if row["module"] == "attention"
     }
     assert [calls[layer] for layer in range(LAYERS)] == [2, 2, 2, 1, 1, 2, 2, 2]
+
+
+@pytest.mark.parametrize("modelled", [True, False])
+def test_a_phase_s_layers_are_the_sums_of_its_steps_layers(target, tmp_path, modelled):
+    """Steps hold different layers, and only some layers have a window."""
+    whole = numbered([DENSE] * LAYERS)
+    steps = [whole[1 + len(DENSE) :], whole, whole, whole[: 1 + 3 * len(DENSE)]]
+    kinds = ["sliding_attention", "full_attention"] * (LAYERS // 2)
+    model = toy_model(tmp_path, num_hidden_layers=LAYERS, layer_types=kinds, sliding_window=100)
+    path = write_replays(tmp_path / "t.json", steps, MARK)
+    profile = inferprof.open(path, chip=target["chip"], model=model if modelled else None)
+    columns, sums = ("count", "total_us", "limit_us", "reachable_us", "limited_us"), {}
+    for row in (row for step in range(4) for row in profile.modules("layer", step=step)):
+        own = sums.setdefault((row["module"], row["layer"]), Counter())
+        own.update({name: row[name] or 0 for name in columns})
+    found = {
+        (row["module"], row["layer"]): {name: row[name] or 0 for name in columns}
+        for row in profile.modules("layer")
+    }
+    assert found == {key: pytest.approx(dict(own)) for key, own in sums.items()}
+    # Layer 2 is in four steps and reads 4 x 100 tokens of 800 bytes, layer 3 in three, 4 x 500.
+    limits_us = [found["attention", layer]["limit_us"] for layer in (2, 3)]
+    assert limits_us == pytest.approx([4 * 0.32, 3 * 1.6] if modelled else [0, 0])
+
+
+def test_a_layer_s_limit_is_held_against_the_steps_that_have_one(target, tmp_path):
+    trace = Kineto()
+    for start, has_shapes in ((0, True), (20_000, False)):
+        trace.range("ProfilerStep#1", start, 5000)
+        for place, (_, (name, module, length)) in enumerate(numbered([DENSE] * LAYERS)):
+            if module == "o_proj" and has_shapes:
+                trace.operator(
+                    "aten::mm", 10 * place, 5, [[1, 1000], [1000, 1000]], ["c10::Half"] * 2
+                )
+            trace.kernel(name, start + 100 * place + 10, length, at=start + 10 * place + 1)
+    rows = inferprof.open(trace.save(tmp_path / "t.json"), chip=target["chip"]).modules("layer")
+    own = [row for row in rows if row["module"] == "o_proj"]
+    # A million weights and 2,000 numbers in and out, of 2 bytes each.
+    assert picked(own, "total_us", "limited_us", "limit_us") == [(40, 20, pytest.approx(2.004))] * 8
 
 
 def test_a_step_with_more_layers_does_not_outweigh_those_that_fit(target, tmp_path):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from inferprof.errors import InputError
+from inferprof.limits.target import Target
 from inferprof.web.workspace import Workspace
 
 LEAST_KERNELS = 500_000
@@ -44,7 +45,7 @@ def _open_all(workspace: Workspace) -> str:
         partial(steps.points, explorer),
         partial(steps.stages, explorer),
         partial(compare.changes, workspace, explorer),
-        partial(predict.replay, explorer),
+        partial(predict.replay, workspace, Target()),
     ]
     for view in views:
         with suppress(InputError):  # The page will say what the capture lacks.

@@ -9,7 +9,7 @@ from inferprof.errors import InputError, one_of
 from inferprof.table import Table
 from inferprof.views import Views, per_model, per_target
 
-_GROUPINGS = {"module": "module_limits", "layer": "layer_limits"}
+_GROUPINGS = ("module", "layer")
 _COMPARED = (
     "count",
     "total_us",
@@ -51,7 +51,7 @@ class ModuleRow(TypedDict):
 
 
 def modules(views: Views, by: str, selection: Selection, baseline: Views | None = None) -> Table:
-    one_of("grouping", by, tuple(_GROUPINGS))
+    one_of("grouping", by, _GROUPINGS)
     keys = ("phase", "module", *["layer"] * (by == "layer"))
     columns = (*keys, *(name for name in ModuleRow.__annotations__ if name not in keys))
     rows = _selected(views, by, selection, "The capture")
@@ -67,7 +67,7 @@ def module_rows(views: Views) -> list[ModuleRow]:
     """Of the whole capture; none if no layers are found."""
     if not has_layers(views):
         return []
-    return views.select(ModuleRow, f"FROM ({_query('module', 'true')})")
+    return views.select(ModuleRow, f"FROM ({_query(views, 'module', Selection('all'))})")
 
 
 @per_model
@@ -79,21 +79,33 @@ def has_layers(views: Views) -> bool:
 
 def _selected(views: Views, by: str, selection: Selection, what: str) -> list[dict[str, Any]]:
     selection.require_kernels(views, what)
-    if not (rows := views.rows(_query(by, selection.where))):
+    if not (rows := views.rows(_query(views, by, selection))):
         raise InputError(f"{what} has none of the selected kernels in a step.")
     return rows
 
 
-def _query(by: str, where: str) -> str:
+def _chosen(views: Views, by: str, selection: Selection) -> str:
+    """Going through each layer of each step takes seconds in a large capture."""
+    if by == "module":
+        return f"FROM module_limits WHERE {selection.where}"
+    totals = selection.of_groups("FROM layer_totals")
+    if selection.step is None and not views.value(f"SELECT bool_or(is_mixed) {totals}"):
+        return totals
+    return f"FROM layer_limits WHERE {selection.where}"
+
+
+def _query(views: Views, by: str, selection: Selection) -> str:
     keys = "phase, module, layer" if by == "layer" else "phase, module"
     held = "sum(duration_us) FILTER (limit_us NOT NULL)"
     place = "layer" if by == "layer" else "NULL::BIGINT"
     return f"""
-        WITH chosen AS NOT MATERIALIZED (FROM {_GROUPINGS[by]} WHERE {where}),
+        WITH chosen AS NOT MATERIALIZED ({_chosen(views, by, selection)}),
         ranks AS (
-            SELECT phase, count(DISTINCT (device, step)) FILTER (step NOT NULL) AS steps,
-                sum(duration_us) AS rank_us, list(DISTINCT {place}) AS own_layers
-            FROM chosen GROUP BY phase, rank),
+            FROM (SELECT phase, rank, sum(duration_us) AS rank_us,
+                    list(DISTINCT {place}) AS own_layers
+                FROM chosen GROUP BY ALL)
+            JOIN (SELECT phase, rank, count(DISTINCT (device, step)) FILTER (step NOT NULL) AS steps
+                FROM module_limits WHERE {selection.where} GROUP BY ALL) USING (phase, rank)),
         summed AS (
             SELECT {keys}, max(layers) AS layers, sum(count)::BIGINT AS count,
                 exact_sum(duration_us) AS total_us,

@@ -57,12 +57,16 @@ def whatif(views: Views, typed: Mapping[str, Any]) -> WhatIf:
     factors = time_factors(views, steps, changes)
     ranks, assumptions = changed_ranks(views, steps, changes)
     measured = _means((s.phase, 1, s.times_us, s.length_us(s.times_us)) for s in steps)
+    latencies: dict[str, float | None] = {}
+    requests, first = served_requests(views), ranks[0]
+    can_replay = requests and first.knows_both_phases
+    if changes == Changes():
+        latencies = _latencies(*3 * [outcome(requests)]) if can_replay else {}
+        return WhatIf(Table.of(WhatIfRow, _rows(measured, measured, latencies)), assumptions)
     changed = ((s, _sped(s.phase, rank.changed(s), factors)) for rank in ranks for s in rank.steps)
     predicted = _means((s.phase, 1, times, s.length_us(times)) for s, times in changed)
-    latencies: dict[str, float | None] = {}
     replayed: list[Batch] = []
-    requests, first = served_requests(views), ranks[0]
-    if requests and first.knows_both_phases:
+    if can_replay:
         policy = recorded_policy(views, first.steps, requests)
         before, _ = replay(
             requests, policy, _timer(first, first.before, defaultdict(lambda: 1)), Changes()

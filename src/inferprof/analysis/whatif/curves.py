@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from math import log2
 from statistics import median
 
@@ -12,19 +12,27 @@ from inferprof.analysis.whatif.measured import IDLE, WHOLE, MeasuredStep
 from inferprof.limits.chips import Chip
 from inferprof.limits.collectives import step_collectives
 from inferprof.limits.model import Batch, Model, Requests
-from inferprof.limits.model.module_costs import attention_costs, costs_by_counts
+from inferprof.limits.model.architecture import Attention
+from inferprof.limits.model.module_costs import costs_by_counts
+from inferprof.limits.model.reachable import reachable_us
 from inferprof.views.modules.names import COLLECTIVES
 
 _BY_SAMPLES = ("lm_head", "sampling", IDLE)
 _MOST_STEPS_PER_SIZE = 24
 _LONGEST_CONTEXT = 2**20
+_LATEST_KEPT = 4
 Times = dict[str, float]
 
 
-def _rounded(count: int) -> int:
-    """To five binary digits, so that few sizes need their matmuls planned."""
+def rounded(count: int) -> int:
+    """To five binary digits, so that few sizes need to be costed."""
     dropped = max(count.bit_length() - 5, 0)
     return round(count / (1 << dropped)) << dropped
+
+
+def _with_rounded_tokens(own: Requests) -> Requests:
+    tokens = rounded(own.tokens)
+    return Requests(own.requests, tokens, max(own.kv_tokens, tokens), own.pairs)
 
 
 class Modelled:
@@ -32,17 +40,21 @@ class Modelled:
 
     def __init__(self, model: Model, chip: Chip) -> None:
         self.model, self.chip = model, chip
+        self._attending = [
+            (op, n) for op, n in model.operators.items() if isinstance(op, Attention)
+        ]
         # Few steps share their KV lengths, but many their token counts.
         self._by_counts = cache(self._without_attention)
+        self._of_latest = lru_cache(_LATEST_KEPT)(self._times_us)
 
     def __call__(self, batch: Batch) -> Times:
-        counts = (each._replace(tokens=_rounded(each.tokens)) for each in batch)
-        batch = Batch(
-            *(each._replace(kv_tokens=max(each.kv_tokens, each.tokens)) for each in counts)
-        )
-        times = self._by_counts(Batch(*(Requests(*each[:2]) for each in batch))).copy()
-        for cost in attention_costs(self.model, batch, self.chip):
-            times[cost.module] += cost.reachable_us
+        return self._of_latest(batch)
+
+    def _times_us(self, batch: Batch) -> Times:
+        prefill, decode = map(_with_rounded_tokens, batch)
+        times = self._by_counts(Batch(Requests(*prefill[:2]), Requests(*decode[:2]))).copy()
+        for each, layers in self._attending:
+            times[each.module] += layers * reachable_us(each, Batch(prefill, decode), self.chip)
         return {**times, WHOLE: sum(times.values())}
 
     def _without_attention(self, batch: Batch) -> Times:
@@ -91,20 +103,28 @@ class Curves:
         for group in alike.values():
             for batch, times_us in group[:: len(group) // _MOST_STEPS_PER_SIZE + 1]:
                 for module, scale in self._scales(batch, before).items():
-                    place = round(2 * _place(module, batch)) / 2
-                    ratios[_key(module, batch)][place].append(times_us.get(module, 0) / scale)
+                    place = round(2 * _place(module, *_size(batch))) / 2
+                    key = _key(module, bool(batch.prefill.tokens))
+                    ratios[key][place].append(times_us.get(module, 0) / scale)
         self._ratios = {
             key: (sorted(by_place), [median(by_place[place]) for place in sorted(by_place)])
             for key, by_place in ratios.items()
         }
+        self._interpolated = cache(self._ratios_at)
 
     def __call__(self, batch: Batch, after: Modelled | None) -> Times:
-        times = {}
-        for module, scale in self._scales(batch, after).items():
-            _, prefills = key = _key(module, batch)
-            if known := self._ratios.get(key) or self._ratios.get((module, not prefills)):
-                times[module] = scale * float(np.interp(_place(module, batch), *known))
-        return times
+        ratios = self._interpolated(*_size(batch))
+        scales = self._scales(batch, after)
+        return {module: scales[module] * ratio for module, ratio in ratios.items()}
+
+    def _ratios_at(self, prefills: bool, tokens: int, sampled_tokens: int) -> Times:
+        ratios = {}
+        for module in self.modules:
+            _, apart = key = _key(module, prefills)
+            if known := self._ratios.get(key) or self._ratios.get((module, not apart)):
+                place = _place(module, prefills, tokens, sampled_tokens)
+                ratios[module] = float(np.interp(place, *known))
+        return ratios
 
     def _scales(self, batch: Batch, modelled: Modelled | None) -> Times:
         """What each measured module's time is taken to be proportional to."""
@@ -131,11 +151,15 @@ class Curves:
         return scales
 
 
-def _key(module: str, batch: Batch) -> tuple[str, bool]:
+def _size(batch: Batch) -> tuple[bool, int, int]:
+    return bool(batch.prefill.tokens), batch.tokens, batch.sampled_tokens
+
+
+def _key(module: str, prefills: bool) -> tuple[str, bool]:
     """Attention and the host work in another way when a step has prompts."""
-    return module, module in ("attention", IDLE, WHOLE) and bool(batch.prefill.tokens)
+    return module, module in ("attention", IDLE, WHOLE) and prefills
 
 
-def _place(module: str, batch: Batch) -> float:
-    by_samples = module in _BY_SAMPLES and not (module == IDLE and batch.prefill.tokens)
-    return log2(batch.sampled_tokens if by_samples else batch.tokens)
+def _place(module: str, prefills: bool, tokens: int, sampled_tokens: int) -> float:
+    by_samples = module in _BY_SAMPLES and not (module == IDLE and prefills)
+    return log2(sampled_tokens if by_samples else tokens)

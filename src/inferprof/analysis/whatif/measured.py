@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from inferprof.errors import InputError
 from inferprof.limits.model import Batch
-from inferprof.views import Views, per_target
+from inferprof.views import Views, per_model
 from inferprof.views.steps.batches import batch_of, has_lengths
 from inferprof.views.steps.rows import timed_steps
 
@@ -30,7 +30,7 @@ class MeasuredStep(NamedTuple):
         return idle_us + self.exposed_share * (sum(times_us.values()) - idle_us)
 
 
-@per_target
+@per_model
 def measured_steps(views: Views) -> list[MeasuredStep]:
     modules: dict[tuple[int, int | None, int], dict[str, float]] = defaultdict(dict)
     if views.capture.has_files("kernels"):

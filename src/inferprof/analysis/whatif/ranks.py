@@ -2,21 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from statistics import fmean, median
 
 from inferprof.analysis.whatif.changes import Changes
-from inferprof.analysis.whatif.curves import Curves, Modelled, Times, with_decodes
+from inferprof.analysis.whatif.curves import Curves, Modelled, Times, rounded, with_decodes
 from inferprof.analysis.whatif.measured import WHOLE, MeasuredStep
 from inferprof.errors import InputError
 from inferprof.limits.chips import load_chip
 from inferprof.limits.layout import Layout
-from inferprof.limits.model import Batch, Model, read_model
+from inferprof.limits.model import Batch, Model, Requests, read_model
 from inferprof.views import Views
 from inferprof.views.modules.names import COLLECTIVES
 from inferprof.views.target.chips import chips
 from inferprof.views.target.model import served_models
 from inferprof.views.target.named_model import chosen_dtypes, named_config
+
+_MOST_STEPS_COSTED = 2000
+"""Among more, steps of nearly the same contexts change by the same factors."""
 
 
 class ChangedRank:
@@ -30,7 +33,9 @@ class ChangedRank:
         changes: Changes,
     ) -> None:
         self.steps, self.before, self.after, self._changes = steps, before, after, changes
-        self._exposed_share = fmean(step.exposed_share for step in steps)
+        self._mean_step = steps[0]._replace(exposed_share=fmean(s.exposed_share for s in steps))
+        self._changes_batches = after is not before or changes.among("batch", "context")
+        self._effects = cache(self._effects_on)
 
     @cached_property
     def _curves(self) -> Curves:
@@ -45,20 +50,23 @@ class ChangedRank:
         return self._curves(batch, modelled) | self._new_collectives(batch, modelled)
 
     def length_us(self, times_us: Times) -> float:
-        return self.steps[0]._replace(exposed_share=self._exposed_share).length_us(times_us)
+        return self._mean_step.length_us(times_us)
 
     def changed(self, step: MeasuredStep) -> Times:
-        if step.batch is None:
+        if step.batch is None or not self._changes_batches:
             return step.times_us
-        batch = with_decodes(step.batch, self._changes.batch, self._changes.context)
-        if batch == step.batch and self.after is self.before:
-            return step.times_us
-        old, new = self._curves(step.batch, self.before), self._curves(batch, self.after)
-        scaled = {
-            module: time_us * new[module] / old[module] if old.get(module) else time_us
-            for module, time_us in step.times_us.items()
-        }
-        return scaled | self._new_collectives(batch, self.after)
+        is_one_of_many = len(self.steps) > _MOST_STEPS_COSTED
+        factors, added = self._effects(_coarse(step.batch) if is_one_of_many else step.batch)
+        return {name: us * factors.get(name, 1) for name, us in step.times_us.items()} | added
+
+    def _effects_on(self, own: Batch) -> tuple[Times, Times]:
+        """The factors on the modules' times, and the times of new modules."""
+        batch = with_decodes(own, self._changes.batch, self._changes.context)
+        if batch == own and self.after is self.before:
+            return {}, {}
+        old, new = self._curves(own, self.before), self._curves(batch, self.after)
+        factors = {module: new[module] / time_us for module, time_us in old.items() if time_us}
+        return factors, self._new_collectives(batch, self.after)
 
     def _new_collectives(self, batch: Batch, modelled: Modelled | None) -> Times:
         """Those that nothing was measured for take what the links reach."""
@@ -69,6 +77,12 @@ class ChangedRank:
             return {}
         old, new = self.before(batch), modelled(batch)
         return {name: new[name] for name in COLLECTIVES if name in new and name not in old}
+
+
+def _coarse(batch: Batch) -> Batch:
+    requests, tokens, kv_tokens, _ = batch.decode
+    decode = Requests.alike(requests, tokens, max(rounded(int(kv_tokens)), tokens))
+    return Batch(batch.prefill, decode)
 
 
 def changed_ranks(

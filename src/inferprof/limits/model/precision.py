@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from inferprof.errors import InputError
@@ -50,6 +51,7 @@ class Precision(NamedTuple):
     def element_bytes(self) -> float:
         return (BITS[self.stored] + self.scale_bits) / 8
 
+    @lru_cache(maxsize=256)  # noqa: B019
     def arithmetic(self, chip: Chip) -> str:
         # Chips without bf16 run such models in fp16.
         choices = (self.multiplied, self.activations, "fp16")

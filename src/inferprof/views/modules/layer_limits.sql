@@ -2,32 +2,18 @@
 WITH timed AS (
     SELECT rank, device, step, module, layer, count(*) AS count, sum(duration_ns) / 1000 AS own_us
     FROM kernel_modules GROUP BY ALL),
--- Layers of one module may differ, as sliding and full attention do.
-varied AS (
-    SELECT rank, module FROM model_layers
-    JOIN (SELECT DISTINCT rank, module, operator FROM step_costs) USING (rank, operator)
-    GROUP BY ALL
-    HAVING count(DISTINCT (operator, layer)) < count(DISTINCT operator) * count(DISTINCT layer)),
-unlike AS (
-    SELECT rank, step, module, layer + first_layer AS layer,
-        sum(limit_us / layers) / avg(sum(limit_us / layers)) OVER whole AS limit_ratio,
-        sum(reachable_us / layers) / avg(sum(reachable_us / layers)) OVER whole AS reachable_ratio
-    FROM step_costs SEMI JOIN varied USING (rank, module) JOIN model_layers USING (rank, operator)
-    JOIN (SELECT rank, min(layer) AS first_layer FROM kernel_modules SEMI JOIN varied USING (rank)
-        GROUP BY rank) USING (rank)
-    GROUP BY rank, step, module, layer, first_layer
-    WINDOW whole AS (PARTITION BY rank, step, module)),
 shared AS (
     SELECT timed.*, whole.* EXCLUDE (rank, device, step, module, count, layers, sound_layers),
         -- What is outside the layers has a limit only if all of the module is, as the head is.
-        if(timed.layer IS NULL, if(whole.layers = 0, 1, NULL), 1 / whole.layers) AS even_share
+        if(timed.layer IS NULL, if(whole.layers = 0, 1, NULL), 1 / nullif(whole.layers, 0))
+            AS even_share
     FROM timed JOIN module_limits AS whole ON (whole.rank, whole.module) = (timed.rank, timed.module)
         AND whole.step IS NOT DISTINCT FROM timed.step
         AND whole.device IS NOT DISTINCT FROM timed.device),
 weighted AS (
     SELECT * EXCLUDE (in_layers_us), even_share * coalesce(limit_ratio, 1) AS limit_share,
         even_share * coalesce(reachable_ratio, 1) AS reachable_share
-    FROM shared LEFT JOIN unlike USING (rank, step, module, layer))
+    FROM shared LEFT JOIN layer_ratios USING (rank, step, module, layer))
 SELECT
     rank,                                             -- The rank.
     device,                                           -- Its device.

@@ -1,4 +1,4 @@
-"""Modules' limits where there is no model to take them from."""
+"""Limits that few captures need: of modules without a model, and of layers that differ."""
 
 from typing import Any
 
@@ -12,6 +12,17 @@ _FROM_SHAPES = f"""
         if(sum(calls * limit_us * if(bound = 'compute', 1, -1)) > 0, 'compute', 'memory') AS bound
     FROM ({with_limits("FROM module_calls ANTI JOIN step_totals USING (rank, step)")})
     GROUP BY place HAVING sum(duration_ns::DOUBLE * if(limit_us IS NULL, -9, 1)) >= 0"""
+_VARIED = """SELECT rank, module FROM model_layers GROUP BY ALL
+    HAVING count(DISTINCT (operator, layer)) < count(DISTINCT operator) * count(DISTINCT layer)"""
+_RATIOS = f"""
+    SELECT rank, step, module, layer + first_layer AS layer,
+        sum(limit_us / layers) / avg(sum(limit_us / layers)) OVER whole AS limit_ratio,
+        sum(reachable_us / layers) / avg(sum(reachable_us / layers)) OVER whole AS reachable_ratio
+    FROM step_costs SEMI JOIN ({_VARIED}) USING (rank, module)
+    JOIN model_layers USING (rank, module, operator)
+    JOIN (SELECT rank, min(layer) AS first_layer FROM kernel_modules GROUP BY rank) USING (rank)
+    GROUP BY rank, step, module, layer, first_layer
+    WINDOW whole AS (PARTITION BY rank, step, module)"""
 
 
 def shape_limits(views: Views) -> str | list[Any]:
@@ -21,3 +32,7 @@ def shape_limits(views: Views) -> str | list[Any]:
         WHERE layers > 0 LIMIT 1"""
     ) and views.value("SELECT true FROM kernel_costs LIMIT 1")
     return _FROM_SHAPES if needed else []
+
+
+def layer_ratios(views: Views) -> str | list[Any]:
+    return _RATIOS if views.rows(_VARIED) else []

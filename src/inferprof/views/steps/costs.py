@@ -87,7 +87,8 @@ def _collectives(model: Model, steps: StepBatches, chip: Chip) -> Iterator[Modul
 
 def model_layers(views: Views) -> list[dict[str, Any]]:
     return [
-        {"rank": rank, "layer": index, "operator": numbers[operator], **vars(layer)}
+        {"rank": rank, "layer": index, **vars(layer)}
+        | {"operator": numbers[operator], "module": operator.module}
         for rank, model in served_models(views).by_rank.items()
         if (numbers := {operator: number for number, operator in enumerate(model.operators)})
         for index, layer in enumerate(model.layers)

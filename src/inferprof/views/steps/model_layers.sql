@@ -7,5 +7,6 @@ CREATE TABLE model_layers (
     layer BIGINT,          -- The layer, from 0 on each pipeline stage.
     mixer VARCHAR,         -- `full`, `sliding`, `latent`, `sparse`, `linear` or `mamba`, if any.
     feed_forward VARCHAR,  -- `dense` or `experts`, if any.
-    operator BIGINT        -- The operator's number in `step_costs`.
+    operator BIGINT,       -- The operator's number in `step_costs`.
+    module VARCHAR         -- Its module.
 )

@@ -1,6 +1,6 @@
 """Predictions: a deployment under a load, others that meet a target, and the capture changed."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any
@@ -12,7 +12,7 @@ from inferprof.api.prediction import predict, size
 from inferprof.api.replay import whatif
 from inferprof.errors import InputError
 from inferprof.web.routes.answers import as_json, as_kept_json
-from inferprof.web.routes.parameters import TheExplorer, ThePicked, TheWorkspace
+from inferprof.web.routes.parameters import ThePicked, TheWorkspace
 from inferprof.web.workspace import require_built_in, require_hub_id
 
 router = APIRouter()
@@ -98,7 +98,9 @@ def deployments(case: _TheCase, ttft_ms: _Milliseconds, tpot_ms: _Milliseconds) 
 
 @router.get("/whatif")
 def replay(
-    explorer: TheExplorer, set: Annotated[list[str] | None, Query(max_length=20)] = None
+    workspace: TheWorkspace,
+    picked: ThePicked,
+    set: Annotated[list[str] | None, Query(max_length=20)] = None,
 ) -> Response:
     changes = {key: value for key, _, value in (each.partition("=") for each in set or ())}
     if "chip" in changes:
@@ -107,7 +109,8 @@ def replay(
     if odd := [key for key in changes if key != key.strip().lower().replace("-", "_")]:
         raise InputError(f"'{odd[0]}' is not a change that the viewer makes.")
     if changes:
-        return as_json(_replayed(explorer, changes))
+        return as_json(_replayed(workspace.explorer(picked), changes))
+    explorer = workspace.explorer(replace(picked, chip=None))  # No chip changes what was measured.
     return as_kept_json(explorer, ["as measured"], lambda: _replayed(explorer, {}))
 
 
