@@ -115,7 +115,7 @@ def test_a_batch_that_the_load_cannot_fill_is_named():
 
 
 def test_a_fixed_finding_saves_what_it_promised(folder):
-    profile = inferprof.open(folder / "trace.json", model=folder / "config.json", chip="h100")
+    profile = inferprof.open(folder / "trace.json", model=toy_model(folder), chip="h100")
     saved_us = sum(f["saving_us"] for f in profile.findings() if f["id"] == "slow_module")
     whole = next(iter(inferprof.whatif(profile, fix="slow_module")))
     assert whole["measured_us"] - whole["predicted_us"] == pytest.approx(saved_us / 3)
