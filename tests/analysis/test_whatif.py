@@ -153,9 +153,9 @@ def test_bad_settings(cli, folder, setting, message):
 
 
 def test_calibrate_fits_a_captures_steps(cli, folder):
-    words = ("--model", folder / "config.json", "--chip", "h100", "-o", folder / "mine.toml")
+    words = ("--model", toy_model(folder), "--chip", "h100", "-o", folder / "mine.toml")
     before, after = cli("calibrate", folder / "trace.json", *words, "--format", "json").json
     assert after["median_error_percent"] < 3 < before["median_error_percent"]
     load = {"concurrency": 4, "input_len": 3500, "output_len": 1000}
-    (row,) = inferprof.predict(model=folder / "config.json", chip=folder / "mine.toml", **load)
+    (row,) = inferprof.predict(model=toy_model(folder), chip=folder / "mine.toml", **load)
     assert 1e3 * row["predicted_tpot_ms"] == pytest.approx(STEP_US, rel=0.05)
