@@ -136,6 +136,23 @@ def test_the_first_of_many_executions_are_those_of_the_whole_table(new, old, sor
         assert list(page) == whole[1:3]
 
 
+def test_later_pages_of_a_large_capture_are_not_paired_again(new, old, monkeypatch):
+    def page(number, baseline):
+        rows = Explorer.of(inferprof.open(new)).some_calls(
+            range(number, number + 1), inferprof.open(baseline)
+        )
+        return picked(rows, "name", "diff_duration_us")
+
+    monkeypatch.setattr("inferprof.capture.database.SMALL_BYTES", 0)
+    monkeypatch.setattr("inferprof.analysis.kernels.calls.MANY_EXECUTIONS", 0)
+    monkeypatch.setattr("inferprof.analysis.kernels.calls._PAIRS_KEPT", 2)
+    # By the size of the change: 10 - 210, the cast, the third matmul, 30 - 25.
+    assert page(0, old) + page(2, old) == [("mm", -200), ("mm", 20)]
+    assert page(0, new) == [("mm", 0)]
+    monkeypatch.setattr("inferprof.analysis.kernels.pairing.paired", None)
+    assert page(1, old) + page(3, old) == [("cast", 40.5), ("mm", 5)]
+
+
 def test_rank_step_and_phase_select(tmp_path):
     for rank in (0, 1):
         trace = (

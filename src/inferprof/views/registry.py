@@ -57,28 +57,19 @@ def per_capture(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
 
 def cached_per_capture(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
     """As `per_capture`, and for later processes too, unless the capture is small."""
-    return per_capture(_pickled(compute, needs=set()))
+    return per_capture(_cached(compute, needs=set()))
 
 
 def cached_per_model(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
     """As `per_model`, and for later processes too, unless the capture is small."""
-    return per_model(_pickled(compute, needs={"model"}))
+    return per_model(_cached(compute, needs={"model"}))
 
 
-def _pickled(compute: Callable[["Views"], T], needs: set[str]) -> Callable[["Views"], T]:
+def _cached(compute: Callable[["Views"], T], needs: set[str]) -> Callable[["Views"], T]:
     @wraps(compute)
     def cached(views: "Views") -> T:
-        if views.capture.is_small:
-            return compute(views)
-        computed: list[T] = []
-
-        def write(path: Path) -> None:
-            computed.append(compute(views))
-            path.write_bytes(pickle.dumps(computed[0], pickle.HIGHEST_PROTOCOL))
-
         identity = [compute.__module__, compute.__name__, *views._identity_of(needs)]
-        path = views.capture.derive(identity, write)
-        return computed[0] if computed else cast("T", pickle.loads(path.read_bytes()))
+        return views.pickled(identity, partial(compute, views))
 
     return cached
 
@@ -152,6 +143,25 @@ class Views:
         """All of the target that a cached view's rows depend on."""
         target = self.target if "target" in needs else replace(self.target, chip=None)
         return [target, *self._of_target.get(target, target.contents)] if needs else []
+
+    def identity_for(self, query: str) -> list[object]:
+        """What tells the rows of a query from those of another capture or target."""
+        named = (known_views().get(name) for name in sources_of(query))
+        needs = {need for view in named if view for need in view.depends_on}
+        return [self.capture.scan("sources"), *self._identity_of(needs)]
+
+    def pickled(self, identity: Sequence[object], compute: Callable[[], T]) -> T:
+        """A result that stays in the cache, unless the capture is small."""
+        if self.capture.is_small:
+            return compute()
+        computed: list[T] = []
+
+        def write(path: Path) -> None:
+            computed.append(compute())
+            path.write_bytes(pickle.dumps(computed[0], pickle.HIGHEST_PROTOCOL))
+
+        path = self.capture.derive(identity, write)
+        return computed[0] if computed else cast("T", pickle.loads(path.read_bytes()))
 
     def _store(self, view: View, path: Path) -> None:
         # A user waits for what is written for each chip, and it has no row for each kernel.

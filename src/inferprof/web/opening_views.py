@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from inferprof.api.explorer import Explorer
 from inferprof.errors import InputError
 from inferprof.limits.target import Target
 from inferprof.web.workspace import Workspace
@@ -27,7 +28,7 @@ def _open_all(workspace: Workspace) -> str:
     baseline = workspace.baseline_for(explorer)
     views: list[Callable[[], object]] = [
         partial(overview.overview, workspace, explorer),
-        explorer.prepare_for_other_chips,
+        *(Explorer.of(each).prepare_for_other_chips for each in (explorer, baseline) if each),
         partial(model.setting, explorer),
         *(
             partial(model.module_table, explorer, beside, by, phase=phase)

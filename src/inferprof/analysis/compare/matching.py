@@ -80,7 +80,12 @@ def _match_by(old: Steps, new: Steps, keys: list[str]) -> Match | None:
 
 
 def _groups(keys: Floats) -> Integers:
-    return np.unique(np.nan_to_num(keys, nan=-1), axis=0, return_inverse=True)[1].ravel()
+    """Numbers the distinct rows in their order, which `np.unique` does ten times as slowly."""
+    group = np.zeros(len(keys), np.int64)
+    for column in np.nan_to_num(keys, nan=-1).T:
+        values, places = np.unique(column, return_inverse=True)
+        group = np.unique(group * len(values) + places, return_inverse=True)[1]
+    return group
 
 
 def _bucket(count: Floats, ratio: float) -> Floats:

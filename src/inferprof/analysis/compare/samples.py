@@ -1,9 +1,6 @@
 """One capture's steps as samples: each once, however many ranks ran it, with its parts."""
 
 from dataclasses import dataclass
-from functools import cache
-from operator import itemgetter
-from typing import Any
 
 import numpy as np
 
@@ -12,10 +9,14 @@ from inferprof.analysis.modules.notices import misnamed_notices
 from inferprof.analysis.modules.table import has_layers
 from inferprof.capture.intervals import Integers
 from inferprof.views import Views
-from inferprof.views.steps.rows import limited_steps
+from inferprof.views.steps.rows import has_step_limits
 from inferprof.views.steps.stages import Kind, stage_times
 
-_SHARED_BY_RANKS = itemgetter("scheduler", "step", "phase", "requests", "prefill_tokens")
+_SHARED_BY_RANKS = "scheduler, step, phase, requests, prefill_tokens"
+_FIGURES = (
+    *("requests", "prefill_tokens", "decode_tokens", "prefill_kv_tokens", "decode_kv_tokens"),
+    *("kernels", "duration_us", "busy_us", "idle_us", "limit_us"),
+)
 
 
 @dataclass(frozen=True)
@@ -37,25 +38,20 @@ class Samples:
 
     def __init__(self, views: Views) -> None:
         self._views = views
-        self._rows = [row for row in limited_steps(views) if row["duration_us"] is not None]
-        self._rows.sort(key=lambda row: row["step"])
-        keys: dict[tuple[Any, ...], int] = {}
-        numbers = [keys.setdefault(_SHARED_BY_RANKS(row), len(keys)) for row in self._rows]
-        self._sample = np.array(numbers, np.int64)
-        self._column = cache(lambda name: np.array([row.get(name) for row in self._rows], float))
-        self._by_rank_and_step = {
-            (row["rank"], row["step"]): number
-            for row, number in zip(self._rows, numbers, strict=True)
-        }
+        self._columns = found = views.arrays(_numbered_steps(views))
+        self._sample = found["sample"]
+        keys = found["rank"] + 1j * found["step"]
+        self._order = np.argsort(keys, kind="stable")
+        self._sorted_keys = keys[self._order]
         firsts = np.unique(self._sample, return_index=True)[1]
-        self.count, self.misnamed = len(keys), bool(misnamed_notices(views))
-        self.phase = np.array([self._rows[first]["phase"] for first in firsts], object)
-        self.step = self.largest("step").astype(np.int64)
+        self.count, self.misnamed = len(firsts), bool(misnamed_notices(views))
+        self.phase = np.asarray(found["phase"], object)[firsts]
+        self.step = found["step"][firsts]
 
     def largest(self, column: str) -> Floats:
         """Over the ranks of each step, which ends when the slowest is through."""
         found = np.full(self.count, np.nan)
-        np.fmax.at(found, self._sample, self._column(column))
+        np.fmax.at(found, self._sample, self._columns[column])
         return found
 
     def total(self, *columns: str) -> Floats:
@@ -64,12 +60,12 @@ class Samples:
         return np.where(total > 0, total, np.nan)
 
     def _devices(self) -> Integers:
-        with_kernels = self._sample[self._column("kernels") > 0]
+        with_kernels = self._sample[self._columns["kernels"] > 0]
         return np.maximum(np.bincount(with_kernels, minlength=self.count), 1)
 
     def idle(self) -> Timings:
         """The mean over a step's devices."""
-        idle_us = self._column("idle_us")
+        idle_us = self._columns["idle_us"]
         sample = self._sample[known := ~np.isnan(idle_us)]
         return Timings(sample, idle_us[known] / self._devices()[sample])
 
@@ -117,5 +113,20 @@ class Samples:
 
     def _find(self, ranks: Integers, steps: Integers) -> Integers:
         """Their samples, or -1 for a step of unknown length."""
-        keys = zip(ranks.tolist(), steps.tolist(), strict=True)
-        return np.array([self._by_rank_and_step.get(key, -1) for key in keys], np.int64)
+        keys = np.asarray(ranks + 1j * steps)
+        places = np.searchsorted(self._sorted_keys, keys).clip(max=len(self._order) - 1)
+        return np.where(self._sorted_keys[places] == keys, self._sample[self._order[places]], -1)
+
+
+def _numbered_steps(views: Views) -> str:
+    """Those of known length, each with the number of its sample."""
+    steps = (
+        "step_limits" if has_step_limits(views) else "(SELECT *, NULL AS limit_us FROM step_times)"
+    )
+    figures = ", ".join(f"coalesce({name}::DOUBLE, 'nan') AS {name}" for name in _FIGURES)
+    return f"""
+        SELECT rank, step, phase, {figures}, dense_rank() OVER (ORDER BY first) - 1 AS sample
+        FROM (SELECT *, min(place) OVER (PARTITION BY {_SHARED_BY_RANKS}) AS first
+            FROM (SELECT *, row_number() OVER (ORDER BY step, rank, start_ns, device) AS place
+                FROM {steps} WHERE duration_us NOT NULL))
+        ORDER BY place"""

@@ -1,6 +1,6 @@
 """Kernels one by one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from inferprof.analysis.kernels.executions import (
     call_columns,
     count_executions,
     executions,
+    listed_executions,
     require_rows,
     selected_groups,
 )
@@ -27,6 +28,7 @@ from inferprof.views.kernels.groups import LIMIT_TEXTS
 MANY_EXECUTIONS = 2_000
 """Of more, the top K are found by a few columns, and only then read in full."""
 _DEEPEST_TOP = 20_000
+_PAIRS_KEPT = 1000
 _WORKERS = "SELECT rank, row_number() OVER (ORDER BY rank) AS worker FROM devices GROUP BY rank"
 _TIES = ("rank", "start_us", "name", "id")
 _PAIR_TIES = ("rank", "start_us", "baseline_start_us")
@@ -40,9 +42,8 @@ def calls(views: Views, wanted: KernelQuery, baseline: Views | None = None) -> T
     order = partial(order_clause, default_sort="duration_us", columns=columns, ties=_TIES)
     if _wants_few_of_many(wanted, views):
         narrow = executions(wanted, [sort_column(wanted.sort or "duration_us")])
-        found = views.rows(f"SELECT id, start_us FROM ({narrow}) {order(wanted)}")
-        ids = [row["id"] for row in found]
-        chosen = f"FROM ({_starting_like(views, wanted, found)}) WHERE id IN {ids}"
+        found = views.rows(f"SELECT id AS identity, start_us FROM ({narrow}) {order(wanted)}")
+        chosen = _in_full(views, found)
         wanted = replace(wanted, skip=0)
     return views.table(
         f"SELECT {', '.join(map(identifier, columns))} FROM ({chosen}) {order(wanted)}", columns
@@ -74,8 +75,8 @@ def _compared_calls(views: Views, wanted: KernelQuery, baseline: Views) -> Table
         order_clause, default_sort="diff_duration_us", columns=[*cells], ties=_PAIR_TIES
     )
     if _wants_few_of_many(wanted, views, baseline):
-        first = _first_pairs(views, wanted, baseline, cells, order(wanted))
-        new, old = _of_pairs(views, wanted, first, "new"), _of_pairs(baseline, wanted, first, "old")
+        first = _first_pairs(views, wanted, baseline, cells, order)
+        new, old = _of_pairs(views, first, "new"), _of_pairs(baseline, first, "old")
         wanted = replace(wanted, skip=0)
     else:
         new = old = _numbered(wanted)
@@ -96,7 +97,11 @@ def _wants_few_of_many(wanted: KernelQuery, *sides: Views) -> bool:
 
 
 def _first_pairs(
-    views: Views, wanted: KernelQuery, baseline: Views, cells: Cells, order: str
+    views: Views,
+    wanted: KernelQuery,
+    baseline: Views,
+    cells: Cells,
+    order: Callable[[KernelQuery], str],
 ) -> list[dict[str, Any]]:
     """In `order`: each side's `identity` and `start_us`."""
     from inferprof.analysis.kernels.pairing import paired
@@ -104,32 +109,36 @@ def _first_pairs(
     sort = sort_column(wanted.sort or "diff_duration_us")
     read = {"rank", "start_us", sort.removeprefix("baseline_").removeprefix("diff_")}
     each_side = f"""SELECT hash(worker, name) AS series, id AS identity,
-            {", ".join(map(identifier, read))}
+            {", ".join(map(identifier, sorted(read)))}
         FROM ({executions(wanted, read)}) JOIN ({_WORKERS}) USING (rank)"""
     keys = {name: cells[name] for name in (sort, *_PAIR_TIES)}
-    return views.rows(
-        f"SELECT new, old FROM (SELECT new, old, {listed(keys)} FROM pairs) {order}",
-        pairs=paired((views, each_side), (baseline, each_side)),
+    end = wanted.skip + (wanted.top or 0)
+    start = wanted.skip - wanted.skip % _PAIRS_KEPT
+    # Pairing takes seconds, so the following pages are found with this one.
+    ahead = order(replace(wanted, skip=start, top=max(end - start, _PAIRS_KEPT)))
+    query = f"SELECT new, old FROM (SELECT new, old, {listed(keys)} FROM pairs) {ahead}"
+    found = views.pickled(
+        [query, each_side, *views.identity_for(each_side), *baseline.identity_for(each_side)],
+        lambda: views.rows(query, pairs=paired((views, each_side), (baseline, each_side))),
     )
+    return found[wanted.skip - start : end - start]
 
 
-def _of_pairs(views: Views, wanted: KernelQuery, pairs: Sequence[dict[str, Any]], side: str) -> str:
+def _of_pairs(views: Views, pairs: Sequence[dict[str, Any]], side: str) -> str:
     """As `_numbered`, for one side of some pairs."""
     own = {number: pair[side] for number, pair in enumerate(pairs) if pair[side]}
     identities = [row["identity"] for row in own.values()]
     places = (
         f"SELECT unnest({list(own)}::INT[]) AS pair, unnest({identities}::BIGINT[]) AS identity"
     )
-    return f"""SELECT * FROM ({_starting_like(views, wanted, own.values())})
-        JOIN ({places}) ON identity = id"""
+    return f"SELECT * FROM ({_in_full(views, own.values())}) JOIN ({places}) ON identity = id"
 
 
-def _starting_like(views: Views, wanted: KernelQuery, rows: Iterable[dict[str, Any]]) -> str:
-    """The executions that start when one of the rows does. The store skips to them."""
-    starts_us = {row["start_us"] for row in rows}
-    starts_ns = [views.capture.origin_ns + round(1000 * each) for each in starts_us - {None}]
-    unknown = " OR start_ns IS NULL" * (None in starts_us)
-    return f"FROM ({executions(wanted)}) WHERE start_ns IN {starts_ns}{unknown}"
+def _in_full(views: Views, rows: Collection[dict[str, Any]]) -> str:
+    """The executions of which the rows have the `identity` and `start_us`."""
+    origin_ns, starts_us = views.capture.origin_ns, {row["start_us"] for row in rows}
+    starts_ns = [None if each is None else origin_ns + round(1000 * each) for each in starts_us]
+    return listed_executions([row["identity"] for row in rows], starts_ns)
 
 
 def _of_either(names: Iterable[str]) -> dict[str, str]:

@@ -42,6 +42,14 @@ def executions(wanted: KernelQuery, read: Collection[str] | None = None) -> str:
     return filtered(f"FROM ({calls}) WHERE {wanted.selection.where}", wanted.filters)
 
 
+def listed_executions(ids: Sequence[int], starts_ns: Collection[int | None]) -> str:
+    """Those with these ids. The store skips to the times at which they start."""
+    known = [each for each in starts_ns if each is not None]
+    when = f"start_ns IN {known}{' OR start_ns IS NULL' * (None in starts_ns)}"
+    calls = known_views()["calls"].over(kernel_modules=f"FROM kernel_modules WHERE id IN {ids}")
+    return f"FROM ({calls}) WHERE ({when}) AND id IN {ids}"
+
+
 def selected_groups(wanted: KernelQuery) -> str:
     """The groups of `executions`: the stored ones, unless the query tells their kernels apart."""
     if _selects_whole_groups(wanted):
