@@ -20,6 +20,8 @@ from support.layers import (
 from support.limits import step_name, toy_chip, toy_model
 
 import inferprof
+from inferprof.api.explorer import Explorer
+from inferprof.limits.target import Target
 from inferprof.views.modules.layers import Hints, label_step
 from inferprof.views.modules.names import MODULES
 
@@ -210,6 +212,35 @@ def test_a_layer_s_limit_is_held_against_the_steps_that_have_one(target, tmp_pat
     own = [row for row in rows if row["module"] == "o_proj"]
     # A million weights and 2,000 numbers in and out, of 2 bytes each.
     assert picked(own, "total_us", "limited_us", "limit_us") == [(40, 20, pytest.approx(2.004))] * 8
+
+
+def test_a_rank_without_steps_is_in_no_phase(tmp_path):
+    whole = [numbered([DENSE] * LAYERS)] * 3
+    write_replays(tmp_path / "0.json", whole, "ProfilerStep#1", rank=0)
+    write_replays(tmp_path / "1.json", whole[:1], "no step", rank=1)
+    profile = inferprof.open(tmp_path)
+    [head] = (row for row in profile.modules("layer", phase="other") if row["module"] == "lm_head")
+    assert (head["total_us"], head["per_step_us"]) == (300, 100)
+
+
+def test_a_step_with_tokens_but_no_requests_has_a_limit(target, tmp_path):
+    path = write_replays(
+        tmp_path / "t.json", [numbered([DENSE] * LAYERS)], "step[EXTEND bs=0 toks=8]"
+    )
+    [phase] = inferprof.open(path, **target).report()["phases"]
+    assert phase["limit_us"] == pytest.approx(240.4, rel=1e-3)  # 8 x 14.4 M + 5 M weights
+
+
+def test_another_chip_sees_a_model_that_was_edited(trace, target, tmp_path):
+    def limit_us(profile):
+        return next(iter(profile.steps()))["limit_us"]
+
+    model = toy_model(tmp_path, num_hidden_layers=LAYERS)
+    opened = inferprof.open(trace, chip="h100", model=model)
+    limit_us(opened)
+    toy_model(tmp_path, num_hidden_layers=LAYERS, vocab_size=10_000)
+    picked_later = Explorer.of(opened, Target.of(chip=target["chip"]))
+    assert limit_us(picked_later) == pytest.approx(253.2 + 10)  # 5 M more weights in the head
 
 
 def test_a_step_with_more_layers_does_not_outweigh_those_that_fit(target, tmp_path):

@@ -89,10 +89,10 @@ def test_a_cache_that_would_not_fit_is_named(profile):
     def notes(**changes):
         return " ".join(inferprof.whatif(profile, changes).assumptions)
 
-    # The weights leave 996 MB, and a request's 4,000 tokens take 6.4 MB.
-    assert "does not fit" not in notes(batch=150)
-    assert "does not fit" in notes(batch=160)
-    assert "does not fit" not in notes(batch=160, kv_dtype="fp8")
+    # Of 90% of the memory the weights leave 889 MB, and a request's 4,000 tokens take 6.4 MB.
+    assert "does not fit" not in notes(batch=135)
+    assert "does not fit" in notes(batch=140)
+    assert "does not fit" not in notes(batch=140, kv_dtype="fp8")
 
 
 def test_steps_that_are_mostly_idle_are_named(profile, folder):

@@ -2,14 +2,12 @@ import csv
 import io
 
 import pytest
-import tomli_w
 from support.limits import toy_model
 
 import inferprof
 from inferprof.engine.demo import SHIPPED_RECORDING
 from inferprof.limits.model import Batch, Requests
 from inferprof.simulate.case import Case
-from inferprof.simulate.constants import TYPICAL
 from inferprof.simulate.deployment import Catalogue
 from inferprof.simulate.terms import total_us
 
@@ -17,16 +15,6 @@ from inferprof.simulate.terms import total_us
 def one(**keywords):
     (row,) = inferprof.predict(**keywords)
     return row
-
-
-@pytest.fixture
-def ideal(tmp_path):
-    """Constants with which a step takes its limit and 1 ms."""
-    own = dict.fromkeys(TYPICAL, 0) | {"host_step_us": 1000}
-    serving = {"default": own, "interval": {"low_factor": 0.8, "high_factor": 1.25}}
-    path = tmp_path / "ideal.toml"
-    path.write_text(tomli_w.dumps({"version": 1, "serving_chips": ["toy"], "serving": serving}))
-    return path
 
 
 def test_one_client_by_hand(toy, ideal):

@@ -25,7 +25,6 @@ from inferprof.limits.target import Target
 from inferprof.table import Table
 from inferprof.views import Views, cached_per_capture, per_capture
 from inferprof.views.target.chips import chips
-from inferprof.views.target.model import served_models
 from inferprof.views.target.named_model import chosen_dtypes
 
 __all__ = ["Explorer", "HostDetail", "Scope", "Source", "StepPath"]
@@ -80,6 +79,7 @@ class Explorer(Profile):
         from inferprof.views.kernels.bands import sorted_durations
         from inferprof.views.modules.costs import modules_of_steps
         from inferprof.views.steps.batch_arrays import step_batches
+        from inferprof.views.target.model import served_models
 
         if served_models(self._views).by_rank:
             step_batches(self._views)

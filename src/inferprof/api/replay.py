@@ -34,6 +34,16 @@ def whatif(profile: Profile, changes: Mapping[str, Any] | None = None, **more: A
     return table
 
 
+def changed_sizes(changes: Mapping[str, Any]) -> dict[str, int] | None:
+    """The new `batch` and `tp`, as far as they are set. None if a scheduler forms the batches."""
+    from inferprof.analysis.whatif.changes import parse_changes
+
+    parsed = parse_changes(changes)
+    return (
+        None if parsed.of_schedule else {n: getattr(parsed, n) for n in parsed.among("batch", "tp")}
+    )
+
+
 def calibrate_on_runs(
     paths: Sequence[Path], models: Path | None, given: Mapping[str, Any]
 ) -> "ServingCalibration":

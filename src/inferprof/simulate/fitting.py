@@ -72,25 +72,28 @@ def evidence(
     tpot_ms: float | None,
     ttft_ms: float | None,
 ) -> Evidence:
-    """`constants` are those that it was simulated with."""
-    terms, steps = simulation.replica.terms, typical_steps(simulation)
+    """`constants` are those that it was simulated with. The most usual group stands for all."""
+    served = simulation.served[0]
+    terms, steps = simulation.replica.terms, typical_steps(simulation, served)
     drafts = simulation.policy.draft_tokens
     rows = [
         amounts_of([*terms.whole(each.batch, drafts), terms.eager(each.batch)]) for each in steps
     ]
-    outside = front_terms(simulation, simulation.case.input_len or 0)
+    outside = front_terms(simulation, served, simulation.case.input_len or 0)
     in_ttft = [each.in_ttft for each in steps]
-    if simulation.prefill_pool or not simulation.case.concurrency:
+    if simulation.prefill_replica or not simulation.case.concurrency:
         # The wait depends on the constants through queues, so it is taken as it was simulated.
-        flights = simulation.scheduler.finished
+        flights = served.scheduler.finished
         waits_us = np.array([each.first_token_us - each.arrival_us for each in flights])
-        outside.append(Term("front", LIMIT, latencies(simulation, constants).mean(waits_us)))
+        outside.append(
+            Term("front", LIMIT, latencies(simulation, served, constants).mean(waits_us))
+        )
         in_ttft = [0.0] * len(steps)
     later_tokens = max((simulation.case.output_len or 0) - 1, 1)
     in_tpot = np.array([*(each.in_tpot for each in steps), 0, -1 / later_tokens])
     return Evidence(
         stack,
-        np.array([*rows, amounts_of(outside), amounts_of([lockstep_term(simulation)])]),
+        np.array([*rows, amounts_of(outside), amounts_of([lockstep_term(simulation, served)])]),
         in_tpot,
         np.array([*in_ttft, 1, 1]),
         1e3 * tpot_ms if tpot_ms and in_tpot.max() > 0 else None,

@@ -1,6 +1,7 @@
 """What a simulation's requests went through: their latencies, and the steps that made them up."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from inferprof.limits.model import Batch, Requests
 from inferprof.simulate.constants import Constants
+from inferprof.simulate.loads import Served
 from inferprof.simulate.simulation import Simulation
 from inferprof.simulate.terms import Term, total_us
 
@@ -41,30 +43,30 @@ class TypicalStep(NamedTuple):
     in_ttft: float
 
 
-def front_terms(simulation: Simulation, input_tokens: float) -> list[Term]:
+def front_terms(simulation: Simulation, served: Served, input_tokens: float) -> list[Term]:
     """What a first token waits for outside the queue and its own steps."""
     return [
         Term("front", "front_request_us", 1),
         Term("front", "front_token_us", input_tokens),
-        Term("front", "front_steps", _step_under_way_us(simulation)),
-        Term("front", "handover_us", simulation.prefill_pool is not None),
+        Term("front", "front_steps", _step_under_way_us(simulation, served)),
+        Term("front", "handover_us", simulation.prefill_replica is not None),
     ]
 
 
-def _step_under_way_us(simulation: Simulation) -> float:
+def _step_under_way_us(simulation: Simulation, served: Served) -> float:
     """A busy server takes requests in, and gives tokens out, only between some of its steps."""
-    case, scheduler = simulation.case, simulation.scheduler
+    case, scheduler = simulation.case, served.scheduler
     decoded = sum(run.steps * run.decodes for run in scheduler.runs)
     decoding_us = sum(run.steps * run.decodes * run.step_us for run in scheduler.runs)
-    if case.concurrency:
-        others = case.concurrency / case.replicas - 1
+    if served.clients:
+        others = served.clients * simulation.groups / case.replicas - 1
     else:
         spent_us = sum(each.end_us - each.arrival_us for each in scheduler.finished)
         others = spent_us / scheduler.finished[-1].end_us * simulation.groups / case.replicas
     return min(max(others, 0), 1) * decoding_us / max(decoded, 1)
 
 
-def lockstep_term(simulation: Simulation) -> Term:
+def lockstep_term(simulation: Simulation, served: Served) -> Term:
     """Clients whose answers end together send together, and wait for each other's prompts.
 
     In full lockstep, half of the time in which prompts hold up decoding passes before the first
@@ -72,24 +74,29 @@ def lockstep_term(simulation: Simulation) -> Term:
     """
     case = simulation.case
     stalled_us = 0.0
-    if case.concurrency and not simulation.prefill_pool and (case.output_len or 0) > 2:
-        stalled_us = simulation.scheduler.stalled_us
-    return Term("front", "lockstep_share", stalled_us / len(simulation.scheduler.finished) / 2)
+    if served.clients and not simulation.prefill_replica and (case.output_len or 0) > 2:
+        stalled_us = served.scheduler.stalled_us
+    return Term("front", "lockstep_share", stalled_us / len(served.scheduler.finished) / 2)
 
 
-def latencies(simulation: Simulation, constants: Constants) -> Latencies:
-    flights = simulation.scheduler.finished
+def joined(parts: Iterable[Latencies]) -> Latencies:
+    return Latencies(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def latencies(simulation: Simulation, served: Served, constants: Constants) -> Latencies:
+    flights = served.scheduler.finished
     weights, arrival, first, end, prompts, answers = np.array(
         [
-            (simulation.weight(f), f.arrival_us, f.first_token_us, f.end_us, *lengths)
+            (served.weight(f), f.arrival_us, f.first_token_us, f.end_us, *lengths)
             for f in flights
             if (lengths := (f.input_tokens, f.output_tokens))
         ]
     ).T
-    front_us = total_us(front_terms(simulation, 0), constants)
+    front_us = total_us(front_terms(simulation, served, 0), constants)
     ttft_us = first - arrival + front_us + prompts * constants["front_token_us"]
     decoding_us = end - first
-    share = total_us([lockstep_term(simulation)], constants) / max(decoding_us.mean(), 1)
+    share = total_us([lockstep_term(simulation, served)], constants) / max(decoding_us.mean(), 1)
+    weights *= served.groups
     return Latencies(weights, ttft_us + share * decoding_us, (1 - share) * decoding_us, answers)
 
 
@@ -99,11 +106,11 @@ def percentile(weights: Floats, values: Floats, share: float) -> float:
     return float(values[order][np.searchsorted(reached, share * reached[-1])])
 
 
-def typical_steps(simulation: Simulation) -> list[TypicalStep]:
+def typical_steps(simulation: Simulation, served: Served) -> list[TypicalStep]:
     """Steps are alike if they have the same phases, and about as many tokens."""
-    runs, flights = simulation.scheduler.runs, simulation.scheduler.finished
+    runs, flights = served.scheduler.runs, served.scheduler.finished
     in_tpot, in_ttft = np.zeros((2, len(runs) + 1))
-    weights = [simulation.weight(flight) for flight in flights]
+    weights = [served.weight(flight) for flight in flights]
     decoded = sum(w for w, each in zip(weights, flights, strict=True) if each.output_tokens > 1)
     for flight, weight in zip(flights, weights, strict=True):
         in_ttft[flight.arrival_run] += weight

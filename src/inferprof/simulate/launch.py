@@ -8,7 +8,7 @@ from math import ceil
 from inferprof.limits.layout import Layout
 from inferprof.simulate.case import Case
 from inferprof.simulate.frameworks import Framework
-from inferprof.simulate.simulation import OUTPUT_SPREAD
+from inferprof.simulate.loads import OUTPUT_SPREAD
 
 _KV_ROLES = {"prefill": "kv_producer", "decode": "kv_consumer"}
 _MOST_NPUS_IN_A_MACHINE = 16
@@ -89,7 +89,8 @@ def _sglang(case: Case, layout: Layout, role: str, has_experts: bool) -> Iterato
 def _trtllm(case: Case, layout: Layout, role: str, has_experts: bool) -> Iterator[object]:
     yield from ("trtllm-serve", case.model, "--tp_size", layout.tp * layout.dp)
     yield from ("--pp_size", layout.pp, *(("--ep_size", layout.ep) if has_experts else ()))
-    yield from ("--max_batch_size", case.max_batch_size, "--max_num_tokens", case.max_step_tokens)
+    each_batch = ceil((case.max_batch_size or 0) / layout.pp)  # of those in flight in a pipeline
+    yield from ("--max_batch_size", each_batch, "--max_num_tokens", case.max_step_tokens)
     yield "--enable_chunked_prefill"
     if case.kv_dtype == "fp8":
         yield from ("--kv_cache_dtype", "fp8")

@@ -1,7 +1,7 @@
 """A case's predicted latencies, throughput and memory, and its steps by module."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import TypedDict
 
@@ -9,7 +9,7 @@ from inferprof.limits.chips import Chip
 from inferprof.limits.model import Batch, Requests
 from inferprof.simulate.constants import Constants, Fitted, is_nvidia
 from inferprof.simulate.deployment import Catalogue
-from inferprof.simulate.latencies import Latencies, latencies, percentile, typical_steps
+from inferprof.simulate.latencies import Latencies, joined, latencies, percentile, typical_steps
 from inferprof.simulate.simulation import Simulation
 from inferprof.simulate.terms import HOST, LIMIT, total_us
 
@@ -58,14 +58,15 @@ class ModuleStep(TypedDict):
 
 
 def prediction(simulation: Simulation, catalogue: Catalogue) -> Prediction:
-    case, replica, scheduler = simulation.case, simulation.replica, simulation.scheduler
+    case, replica = simulation.case, simulation.replica
     fitted = catalogue.fitted_for(replica.chip)
     constants = catalogue.constants(case)
-    times = latencies(simulation, constants)
+    parts = [latencies(simulation, served, constants) for served in simulation.served]
+    times = joined(parts)
     weights, tpots_us = times.tpot
     tpot_ms = float(weights @ tpots_us / weights.sum() / 1e3) if len(weights) else None
     widening, doubt = _widening(replica.chip, fitted)
-    tokens_per_s = _tokens_per_s(simulation, times)
+    tokens_per_s = _tokens_per_s(simulation, parts)
     ttfts = [percentile(times.weights, times.ttft_us, p / 100) / 1e3 for p in _PERCENTILES]
     tpots = [tpot_ms and percentile(weights, tpots_us, p / 100) / 1e3 for p in _PERCENTILES]
     notes = dict.fromkeys((*simulation.notes, *_notes(simulation, tokens_per_s), *doubt))
@@ -90,29 +91,38 @@ def prediction(simulation: Simulation, catalogue: Catalogue) -> Prediction:
         weight_bytes=round(replica.fullest.weight_bytes),
         kv_bytes=round(simulation.peak_kv_bytes),
         served_kv_dtype=replica.kv_dtype,
-        preemptions=scheduler.preemptions,
+        preemptions=sum(each.scheduler.preemptions for each in simulation.served),
     )
 
 
-def _tokens_per_s(simulation: Simulation, times: Latencies) -> float:
-    case, flights = simulation.case, simulation.scheduler.finished
-    answer = times.mean(times.output_tokens)
+def _tokens_per_s(simulation: Simulation, parts: Sequence[Latencies]) -> float:
+    case = simulation.case
+    flights = [flight for served in simulation.served for flight in served.scheduler.finished]
     if simulation.arrivals:
         span_us = max(f.end_us for f in flights) - min(f.arrival_us for f in flights)
         return 1e6 * sum(each.output_tokens for each in simulation.arrivals) / span_us
     if case.concurrency:
-        return 1e6 * case.concurrency * answer / times.mean(times.ttft_us + times.decoding_us)
+        return 1e6 * sum(
+            served.groups
+            * served.clients
+            * own.mean(own.output_tokens)
+            / own.mean(own.ttft_us + own.decoding_us)
+            for served, own in zip(simulation.served, parts, strict=True)
+        )
     ends_per_s = 1e6 * len(flights) / max(flights[-1].end_us - flights[0].end_us, 1)
-    return answer * min(case.rate or 0, simulation.groups * ends_per_s)
+    return parts[0].mean(parts[0].output_tokens) * min(
+        case.rate or 0, simulation.groups * ends_per_s
+    )
 
 
 def _notes(simulation: Simulation, tokens_per_s: float) -> Iterator[str]:
-    case, scheduler, model = simulation.case, simulation.scheduler, simulation.replica.stages[0]
+    case, model = simulation.case, simulation.replica.stages[0]
     if simulation.lacks_room:
         most = max(int(simulation.held_requests), 1) * simulation.groups
         yield f"The KV cache holds only about {most:,} of the requests at full length; others wait."
-    elif scheduler.short_of_slots:
-        yield f"Requests wait for one of {simulation.policy.max_batch_size:,} places in the batch."
+    elif any(each.scheduler.short_of_slots for each in simulation.served):
+        places = simulation.policy.max_batch_size * simulation.batches
+        yield f"Requests wait for one of {places:,} places in the batch."
     if case.rate and tokens_per_s < _KEPT_UP_SHARE * case.rate * (case.output_len or 0):
         served = tokens_per_s / (case.output_len or 1)
         yield f"It serves only {served:,.3g} requests a second, so TTFT grows without end."
@@ -137,7 +147,8 @@ def _widening(chip: Chip, fitted: Fitted) -> tuple[float, list[str]]:
 
 def _bound(simulation: Simulation, constants: Constants) -> str:
     """What takes most of the time in the kind of step that requests spend most of theirs in."""
-    runs, terms = simulation.scheduler.runs, simulation.replica.terms
+    runs = [run for served in simulation.served for run in served.scheduler.runs]
+    terms = simulation.replica.terms
     if not runs:
         return "compute"  # a prefill pool did all the work
     kinds = ([r for r in runs if r.prefill.tokens], [r for r in runs if not r.prefill.tokens])
@@ -167,16 +178,17 @@ def explanation(simulation: Simulation, catalogue: Catalogue) -> list[ModuleStep
     replica, case = simulation.replica, simulation.case
     constants = catalogue.constants(case)
     by_phase = defaultdict(list)
-    if pool := simulation.prefill_pool:
-        flights = simulation.scheduler.finished
-        prompt = round(fmean(each.input_tokens for each in flights))
-        new = max(prompt - int(case.prefix_hit * prompt), 1)
-        alone = Batch(Requests.alike(1, new, prompt))
-        by_phase["prefill"].append((pool.replica.terms, alone, float(len(flights))))
-    for batch, steps, _, _ in typical_steps(simulation):
-        both = batch.prefill.tokens and batch.decode.tokens
-        phase = "mixed" if both else "prefill" if batch.prefill.tokens else "decode"
-        by_phase[phase].append((replica.terms, batch, steps))
+    for served in simulation.served:
+        share, flights = served.groups / simulation.groups, served.scheduler.finished
+        if reader := simulation.prefill_replica:
+            prompt = round(fmean(each.input_tokens for each in flights))
+            new = max(prompt - int(case.prefix_hit * prompt), 1)
+            alone = Batch(Requests.alike(1, new, prompt))
+            by_phase["prefill"].append((reader.terms, alone, share * len(flights)))
+        for batch, steps, _, _ in typical_steps(simulation, served):
+            both = batch.prefill.tokens and batch.decode.tokens
+            phase = "mixed" if both else "prefill" if batch.prefill.tokens else "decode"
+            by_phase[phase].append((replica.terms, batch, share * steps))
     rows = []
     for phase, typical in sorted(by_phase.items()):
         count = sum(steps for _, _, steps in typical)

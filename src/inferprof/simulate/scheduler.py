@@ -88,9 +88,6 @@ class Scheduler:
         self._decoded = 0.0  # the tokens that a request decoding from the start would have
         self._contexts = self._held = 0.0
 
-    def emptied(self) -> "Scheduler":
-        return Scheduler(self._policy, self._timer)
-
     def serve(
         self, flights: Iterable[Flight], follow: Callable[[Flight], Flight | None] = lambda _: None
     ) -> None:

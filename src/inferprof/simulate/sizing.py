@@ -108,7 +108,9 @@ class Search:
         framework = self.catalogue.framework(case)
         length = (case.input_len or 0) + (case.output_len or 0)
         fitting = replica.requests_that_fit(length, self.catalogue.memory_share(case, replica))
-        places = min(framework.max_batch_size, _MOST_CLIENTS_PER_GROUP, MAX_CLIENTS // groups)
+        places = min(
+            framework.max_batch_size // case.pp, _MOST_CLIENTS_PER_GROUP, MAX_CLIENTS // groups
+        )
         low, high = 1, int(min(fitting / case.pp, places)) + 1
         unbounded = high
         while high > max(low + 1, low * _CLOSE_ENOUGH):
@@ -120,7 +122,7 @@ class Search:
                 best, low = tried, middle
             else:
                 high = middle
-        return Tried(replace(best.case, max_batch_size=low), best.predicted)
+        return Tried(replace(best.case, max_batch_size=low * case.pp), best.predicted)
 
     def _variants(self, unit: Tried, units: Sequence[Tried]) -> Iterator[Case]:
         case = replace(unit.case, max_batch_size=None)
@@ -212,9 +214,8 @@ class Search:
 def _copied(case: Case, copies: int) -> Case:
     """With a place in the batch for each client."""
     groups = case.dp * case.pp * case.replicas * copies
-    places = case.max_batch_size and max(
-        case.max_batch_size, ceil((case.concurrency or 0) / groups)
-    )
+    needed = case.pp * ceil((case.concurrency or 0) / groups)
+    places = case.max_batch_size and max(case.max_batch_size, needed)
     return replace(
         case,
         replicas=case.replicas * copies,

@@ -11,6 +11,7 @@ from pkgutil import resolve_name
 from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from inferprof.capture.cache import key_of
 from inferprof.capture.database import (
     PARQUET_OPTIONS,
     Connection,
@@ -79,7 +80,7 @@ def per_model(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
 
     @wraps(compute)
     def kept(views: "Views") -> T:
-        key = compute, replace(views.target, chip=None)
+        key = compute, key_of(views._identity_of({"model"}))  # The model's file may have changed.
         return views._of_capture.get(key, partial(compute, views))
 
     return kept

@@ -9,7 +9,7 @@ from inferprof.analysis.modules.notices import misnamed_notices
 from inferprof.analysis.modules.table import has_layers
 from inferprof.capture.intervals import Integers
 from inferprof.views import Views
-from inferprof.views.steps.rows import has_step_limits
+from inferprof.views.steps.rows import has_step_limits, step_keys
 from inferprof.views.steps.stages import Kind, stage_times
 
 _SHARED_BY_RANKS = "scheduler, step, phase, requests, prefill_tokens"
@@ -40,7 +40,7 @@ class Samples:
         self._views = views
         self._columns = found = views.arrays(_numbered_steps(views))
         self._sample = found["sample"]
-        keys = found["rank"] + 1j * found["step"]
+        keys = step_keys(found["rank"], found["step"])
         self._order = np.argsort(keys, kind="stable")
         self._sorted_keys = keys[self._order]
         firsts = np.unique(self._sample, return_index=True)[1]
@@ -113,7 +113,7 @@ class Samples:
 
     def _find(self, ranks: Integers, steps: Integers) -> Integers:
         """Their samples, or -1 for a step of unknown length."""
-        keys = np.asarray(ranks + 1j * steps)
+        keys = np.asarray(step_keys(ranks, steps))
         places = np.searchsorted(self._sorted_keys, keys).clip(max=len(self._order) - 1)
         return np.where(self._sorted_keys[places] == keys, self._sample[self._order[places]], -1)
 

@@ -88,7 +88,7 @@ def _chosen(views: Views, by: str, selection: Selection) -> str:
     """Going through each layer of each step takes seconds in a large capture."""
     if by == "module":
         return f"FROM module_limits WHERE {selection.where}"
-    totals = selection.of_groups("FROM layer_totals")
+    totals = selection.of_groups(f"FROM layer_totals WHERE in_steps OR {selection.phase is None}")
     if selection.step is None and not views.value(f"SELECT bool_or(is_mixed) {totals}"):
         return totals
     return f"FROM layer_limits WHERE {selection.where}"

@@ -56,8 +56,8 @@ def _context_notices(views: Views, models: Mapping[int, Model]) -> list[Notice]:
         f"({rank}, {each.context_tokens or 'NULL'})" for rank, each in models.items()
     )
     found = views.rows(
-        f"""SELECT (coalesce(prefill_kv_tokens, 0) + coalesce(decode_kv_tokens, 0)) // requests
-            AS length, context, count(*) OVER () AS count
+        f"""SELECT (coalesce(prefill_kv_tokens, 0) + coalesce(decode_kv_tokens, 0))
+            // nullif(requests, 0) AS length, context, count(*) OVER () AS count
         FROM steps JOIN (VALUES {contexts}) AS model(rank, context) USING (rank)
         SEMI JOIN step_totals USING (rank, step)
         WHERE length > context ORDER BY ALL DESC LIMIT 1"""

@@ -1,26 +1,21 @@
 """A capture with something changed: what was measured is kept, and scaled by the cost model."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from inferprof.analysis.whatif.changes import Changes, parse_changes
-from inferprof.analysis.whatif.curves import Modelled, Times
+from inferprof.analysis.whatif.curves import Times
 from inferprof.analysis.whatif.doubts import doubts
 from inferprof.analysis.whatif.measured import measured_steps
-from inferprof.analysis.whatif.ranks import ChangedRank, changed_ranks
-from inferprof.analysis.whatif.replay import (
-    Outcome,
-    outcome,
-    recorded_policy,
-    replay,
-    served_requests,
-)
-from inferprof.analysis.whatif.speedups import time_factors
+from inferprof.analysis.whatif.ranks import changed_ranks
+from inferprof.analysis.whatif.replay import Outcome, Served, outcome, replay, served_requests
+from inferprof.analysis.whatif.server import Server
+from inferprof.analysis.whatif.speedups import Factors, sped, time_factors
 from inferprof.capture.schema import PHASES
 from inferprof.errors import InputError
-from inferprof.limits.model import Batch, Requests
-from inferprof.simulate.scheduler import Scheduler, Timer
+from inferprof.limits.model import Batch
+from inferprof.simulate.scheduler import Run, Scheduler
 from inferprof.table import Table
 from inferprof.views import Views
 
@@ -46,7 +41,6 @@ class WhatIf(NamedTuple):
     assumptions: list[str]
 
 
-Factors = Mapping[tuple[str, str], float]
 Means = dict[str, dict[str | None, float]]
 """By phase and module."""
 
@@ -54,39 +48,57 @@ Means = dict[str, dict[str | None, float]]
 def whatif(views: Views, typed: Mapping[str, Any]) -> WhatIf:
     changes = parse_changes(typed)
     steps = measured_steps(views)
-    factors = time_factors(views, steps, changes)
+    factors, is_spread = time_factors(views, steps, changes)
     ranks, assumptions = changed_ranks(views, steps, changes)
     measured = _means((s.phase, 1, s.times_us, s.length_us(s.times_us)) for s in steps)
     latencies: dict[str, float | None] = {}
-    requests, first = served_requests(views), ranks[0]
-    can_replay = requests and first.knows_both_phases
+    requests = served_requests(views)
+    can_replay = requests and ranks[0].knows_both_phases
     if changes == Changes():
         latencies = _latencies(*3 * [outcome(requests)]) if can_replay else {}
         return WhatIf(Table.of(WhatIfRow, _rows(measured, measured, latencies)), assumptions)
-    changed = ((s, _sped(s.phase, rank.changed(s), factors)) for rank in ranks for s in rank.steps)
+    changed = ((s, sped(s.phase, rank.changed(s), factors)) for rank in ranks for s in rank.steps)
     predicted = _means((s.phase, 1, times, s.length_us(times)) for s, times in changed)
     replayed: list[Batch] = []
     if can_replay:
-        policy = recorded_policy(views, first.steps, requests)
-        before, _ = replay(
-            requests, policy, _timer(first, first.before, defaultdict(lambda: 1)), Changes()
-        )
-        after, scheduler = replay(requests, policy, _timer(first, first.after, factors), changes)
-        latencies = _latencies(outcome(requests), before, after)
-        replayed = [_formed(run.prefill, run.decodes, run.kv_tokens)[1] for run in scheduler.runs]
+        server = Server(views, ranks, requests)
+        latencies, runs = _served_again(requests, server, changes, factors)
+        replayed = [server.formed(run.prefill, run.decodes, run.kv_tokens)[1] for run in runs]
         if changes.of_schedule:
-            predicted = _means(_replayed(first, scheduler, factors))
+            predicted = _means(server.steps_of(runs, factors))
     elif changes.of_schedule:
         raise InputError(
             f"--set {changes.of_schedule[0]} needs a capture with whole requests, and with the "
             "token counts of steps that read prompts and that decode. Try batch or context."
         )
-    assumptions += dict.fromkeys(doubts(ranks, changes, replayed))
-    return WhatIf(Table.of(WhatIfRow, _rows(measured, predicted, latencies)), assumptions)
+    assumptions += dict.fromkeys(doubts(views, ranks, changes, replayed))
+    rows = _rows(measured, predicted, latencies)
+    if is_spread:
+        assumptions.append(f"It is not known which modules {changes.fix} would shorten.")
+        rows = (row | {"predicted_us": None} if row["module"] else row for row in rows)
+    return WhatIf(Table.of(WhatIfRow, rows), assumptions)
 
 
-def _sped(phase: str, times_us: Times, factors: Factors) -> Times:
-    return {module: time_us * factors[phase, module] for module, time_us in times_us.items()}
+def _served_again(
+    requests: Sequence[Served], server: Server, changes: Changes, factors: Factors
+) -> tuple[dict[str, float | None], list[Run]]:
+    """The latencies, and the steps that the changed server takes."""
+    groups, policy = server.pipelines * server.batches, server.policy
+    old = [Scheduler(policy, server.timer()) for _ in range(groups)]
+    before = replay(requests, old, Changes(), policy.max_step_tokens)
+    places = changes.max_batch_size and max(changes.max_batch_size // server.batches, 1)
+    policy = policy._replace(
+        max_batch_size=places or changes.batch or policy.max_batch_size,
+        max_step_tokens=changes.max_step_tokens or policy.max_step_tokens,
+    )
+    # Unless a load is given, each data-parallel group keeps its own.
+    growth = (changes.dp or server.dp) / server.dp
+    if changes.among("concurrency", "rate"):
+        groups, growth = max(round(groups * growth), 1), 1
+    new = [Scheduler(policy, server.timer(factors)) for _ in range(groups)]
+    after = replay(requests, new, changes, policy.max_step_tokens)
+    after = after._replace(tokens_per_s=growth * after.tokens_per_s)
+    return _latencies(outcome(requests), before, after), [run for each in new for run in each.runs]
 
 
 def _means(steps: Iterable[tuple[str, float, Times, float]]) -> Means:
@@ -98,27 +110,6 @@ def _means(steps: Iterable[tuple[str, float, Times, float]]) -> Means:
         for module, time_us in times_us.items():
             sums[phase][module] += count * time_us
     return {p: {name: total / counts[p] for name, total in own.items()} for p, own in sums.items()}
-
-
-def _formed(prefill: Requests, decodes: int, kv_tokens: float) -> tuple[str, Batch]:
-    phase = "decode" if not prefill.tokens else "mixed" if decodes else "prefill"
-    return phase, Batch(prefill, Requests.alike(decodes, decodes, kv_tokens))
-
-
-def _timer(rank: ChangedRank, modelled: Modelled | None, factors: Factors) -> Timer:
-    def step_us(prefill: Requests, decodes: int, kv_tokens: float) -> float:
-        phase, batch = _formed(prefill, decodes, kv_tokens)
-        return rank.length_us(_sped(phase, rank.times_us(batch, modelled), factors))
-
-    return step_us
-
-
-def _replayed(
-    rank: ChangedRank, scheduler: Scheduler, factors: Factors
-) -> Iterator[tuple[str, float, Times, float]]:
-    for steps, step_us, *sizes in scheduler.runs:
-        phase, batch = _formed(*sizes)  # type: ignore[arg-type]
-        yield phase, steps, _sped(phase, rank.times_us(batch, rank.after), factors), step_us
 
 
 def _latencies(measured: Outcome, before: Outcome, after: Outcome) -> dict[str, float | None]:

@@ -156,8 +156,8 @@ def _size(batch: Batch) -> tuple[bool, int, int]:
 
 
 def _key(module: str, prefills: bool) -> tuple[str, bool]:
-    """Attention and the host work in another way when a step has prompts."""
-    return module, module in ("attention", IDLE, WHOLE) and prefills
+    """Attention, a draft model and the host work in another way when a step has prompts."""
+    return module, module in ("attention", "draft", IDLE, WHOLE) and prefills
 
 
 def _place(module: str, prefills: bool, tokens: int, sampled_tokens: int) -> float:

@@ -7,15 +7,19 @@ from inferprof.analysis.whatif.curves import Modelled, with_decodes
 from inferprof.analysis.whatif.measured import IDLE
 from inferprof.analysis.whatif.ranks import ChangedRank
 from inferprof.limits.model import Batch
+from inferprof.limits.model.estimate import USABLE_SHARE
+from inferprof.views import Views
+from inferprof.views.target.layout import rank_layouts
 
 _MOSTLY = 0.5
 
 
 def doubts(
-    ranks: Sequence[ChangedRank], changes: Changes, replayed: Sequence[Batch]
+    views: Views, ranks: Sequence[ChangedRank], changes: Changes, replayed: Sequence[Batch]
 ) -> Iterator[str]:
     """`replayed` has the steps that the scheduler formed, if the capture has requests."""
     steps = [step for rank in ranks for step in rank.steps]
+    yield from _of_pipeline(views, ranks)
     sizes = changes.among("batch", "context")
     if not (sizes or changes.of_hardware or changes.of_schedule):
         return
@@ -30,20 +34,37 @@ def doubts(
             f"The steps are for {changes.batch:,} requests, but this load has at most {most:,} at "
             "once, and so do TTFT, TPOT and throughput. Set concurrency for more."
         )
+    if changes.dp and replayed and not changes.among("concurrency", "rate"):
+        yield "Each data-parallel group keeps its load, so the throughput follows their number."
     for rank in ranks:
         own = (with_decodes(s.batch, changes.batch, changes.context) for s in rank.steps if s.batch)
         if rank.after:
-            yield from _lack_of_memory(rank.after, [*own, *replayed])
+            yield from _lack_of_room(rank.after, [*own, *replayed])
 
 
-def _lack_of_memory(modelled: Modelled, batches: Sequence[Batch]) -> Iterator[str]:
+def _of_pipeline(views: Views, ranks: Sequence[ChangedRank]) -> Iterator[str]:
+    stages = rank_layouts(views)[ranks[0].steps[0].rank].layout.pp
+    if stages > len({rank.stage for rank in ranks}):
+        yield "The pipeline's stages that are not recorded are taken to stay as they are."
+    elif stages > 1:
+        yield (
+            "A stage's wait for the others does not follow their changed times. "
+            "TTFT and TPOT change by the time of all stages' kernels."
+        )
+
+
+def _lack_of_room(modelled: Modelled, batches: Sequence[Batch]) -> Iterator[str]:
     model, chip = modelled.model, modelled.chip
     needed_bytes = model.weight_bytes
     fullest = max((batch.decode for batch in batches), key=lambda each: each.kv_tokens)
     if fullest.requests:
         needed_bytes += fullest.requests * model.kv_bytes(int(fullest.kv_tokens / fullest.requests))
-    if needed_bytes > chip.memory_bytes:
+        context = fullest.kv_tokens / fullest.requests
+        if model.context_tokens and context > model.context_tokens:
+            yield f"The model's context is only {model.context_tokens:,} tokens."
+    if needed_bytes > (usable_bytes := USABLE_SHARE * chip.memory_bytes):
         yield (
             f"This does not fit: the weights and the KV cache need {needed_bytes / 2**30:,.1f} GiB "
-            f"of a device that has {chip.memory_gib:,.1f}. The times are as if there were room."
+            f"of a device that has {usable_bytes / 2**30:,.1f} GiB for them. The times are as if "
+            "there were room."
         )

@@ -3,18 +3,21 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, cached_property
+from itertools import groupby
+from operator import attrgetter
 from statistics import fmean, median
 
 from inferprof.analysis.whatif.changes import Changes
 from inferprof.analysis.whatif.curves import Curves, Modelled, Times, rounded, with_decodes
-from inferprof.analysis.whatif.measured import WHOLE, MeasuredStep
+from inferprof.analysis.whatif.measured import IDLE, WHOLE, MeasuredStep
 from inferprof.errors import InputError
-from inferprof.limits.chips import load_chip
+from inferprof.limits.chips import Chip, load_chip
 from inferprof.limits.layout import Layout
 from inferprof.limits.model import Batch, Model, Requests, read_model
 from inferprof.views import Views
 from inferprof.views.modules.names import COLLECTIVES
 from inferprof.views.target.chips import chips
+from inferprof.views.target.layout import rank_layouts
 from inferprof.views.target.model import served_models
 from inferprof.views.target.named_model import chosen_dtypes, named_config
 
@@ -28,11 +31,13 @@ class ChangedRank:
     def __init__(
         self,
         steps: list[MeasuredStep],
+        stage: int,
         before: Modelled | None,
         after: Modelled | None,
         changes: Changes,
     ) -> None:
         self.steps, self.before, self.after, self._changes = steps, before, after, changes
+        self.stage = stage
         self._mean_step = steps[0]._replace(exposed_share=fmean(s.exposed_share for s in steps))
         self._changes_batches = after is not before or changes.among("batch", "context")
         self._effects = cache(self._effects_on)
@@ -51,6 +56,10 @@ class ChangedRank:
 
     def length_us(self, times_us: Times) -> float:
         return self._mean_step.length_us(times_us)
+
+    def working_us(self, times_us: Times) -> float:
+        """Without the time in which a pipeline's stage waits for the others."""
+        return self.length_us(times_us | dict.fromkeys((IDLE, "communication"), 0.0))
 
     def changed(self, step: MeasuredStep) -> Times:
         if step.batch is None or not self._changes_batches:
@@ -90,14 +99,17 @@ def changed_ranks(
 ) -> tuple[list[ChangedRank], list[str]]:
     """And what had to be assumed, in sentences."""
     models, by_rank = served_models(views), chips(views)
-    groups = defaultdict(list)
-    for step in steps:
-        found = by_rank.get(step.rank)
-        groups[id(models.by_rank.get(step.rank)), found and found.chip].append(step)
+    groups: dict[tuple[int, int, Chip | None], list[MeasuredStep]] = defaultdict(list)
+    layouts = rank_layouts(views)
+    for rank, of_rank in groupby(steps, attrgetter("rank")):
+        found = by_rank.get(rank)
+        groups[
+            id(models.by_rank.get(rank)), layouts[rank].stage, found.chip if found else None
+        ] += of_rank
     needs_model = changes.of_hardware + changes.among("batch", "context") + changes.of_schedule
     assumptions = [each["message"] for each in models.notices] if needs_model else []
     ranks = []
-    for (_, chip), own in groups.items():
+    for (_, stage, chip), own in groups.items():
         model = models.by_rank.get(own[0].rank)
         if model and "weight_dtype" in views.metadata:
             model = _read(views, model.layout, model.stage, Changes())
@@ -115,7 +127,7 @@ def changed_ranks(
                 )
             own = _with_lengths(own, before, needs_model[0], assumptions)
             after = _after(views, before, changes, assumptions) if changes.of_hardware else before
-        ranks.append(ChangedRank(own, before, after, changes))
+        ranks.append(ChangedRank(own, stage, before, after, changes))
     return ranks, list(dict.fromkeys(assumptions))
 
 

@@ -1,21 +1,18 @@
 """A capture's requests, served again by the simulated scheduler."""
 
-import json
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, cycle
-from math import inf
 from statistics import fmean, median
 from typing import NamedTuple
 
 from inferprof.analysis.whatif.changes import Changes
-from inferprof.analysis.whatif.measured import MeasuredStep
 from inferprof.errors import InputError
-from inferprof.simulate.scheduler import Flight, Policy, Scheduler, Timer
-from inferprof.simulate.simulation import MAX_STEPS
+from inferprof.simulate.loads import MAX_STEPS
+from inferprof.simulate.scheduler import Flight, Scheduler
 from inferprof.views import Views
 
-_MOST_REQUESTS = 1000
-_BLOCK_TOKENS = 16
+MOST_REQUESTS = 1000
 _PROMPT_CLIENT_SHARE = 0.05
 """Of a request's time: a client that sends its next within this is in a closed loop."""
 
@@ -42,7 +39,7 @@ def served_requests(views: Views) -> list[Served]:
         FROM request_latencies
         WHERE outcome = 'complete' AND input_tokens > 0 AND output_tokens > 0
             AND start_ms + ttft_ms + e2e_ms NOT NULL AND e2e_ms > 0
-        ORDER BY start_ms, id LIMIT {_MOST_REQUESTS}"""
+        ORDER BY start_ms, id LIMIT {MOST_REQUESTS}"""
     return [Served(*row) for row in views.table(query).rows()]
 
 
@@ -58,34 +55,14 @@ def outcome(requests: Sequence[Served]) -> Outcome:
     )
 
 
-def recorded_policy(
-    views: Views, steps: Sequence[MeasuredStep], requests: Sequence[Served]
-) -> Policy:
-    """The engine records its settings. Another server's are the most that its steps show."""
-    settings = json.loads(views.metadata.get("settings", "{}"))
-    if {"max_batch_size", "max_step_tokens", "kv_blocks"} <= settings.keys():
-        kv_tokens = settings["kv_blocks"] * _BLOCK_TOKENS
-        return Policy(settings["max_batch_size"], settings["max_step_tokens"], kv_tokens)
-    batches = [step.batch for step in steps if step.batch]
-    most = max(batch.prefill.requests + batch.decode.requests for batch in batches)
-    longest = max(each.input_tokens for each in requests)
-    tokens = max(batch.tokens for batch in batches)
-    return Policy(
-        max_batch_size=most if _most_in_flight(requests) > most else _MOST_REQUESTS,
-        max_step_tokens=tokens if tokens < longest else max(tokens, 8192),
-        kv_tokens=inf,
-        prefill_first=not any(step.phase == "mixed" for step in steps),
-    )
-
-
-def _most_in_flight(requests: Sequence[Served]) -> int:
+def most_in_flight(requests: Sequence[Served]) -> int:
     events = [(r.start_ms, 1) for r in requests] + [(r.start_ms + r.e2e_ms, -1) for r in requests]
     return max(accumulate(change for _, change in sorted(events)))
 
 
 def _clients(requests: Sequence[Served]) -> int | None:
     """How many there were, if each sent a request as soon as its last had ended."""
-    most = _most_in_flight(requests)
+    most = most_in_flight(requests)
     ends_ms = sorted(each.start_ms + each.e2e_ms for each in requests)
     gaps_ms = sorted(
         r.start_ms - end_ms for r, end_ms in zip(requests[most:], ends_ms, strict=False)
@@ -95,39 +72,44 @@ def _clients(requests: Sequence[Served]) -> int | None:
 
 
 def replay(
-    requests: Sequence[Served], policy: Policy, timer: Timer, changes: Changes
-) -> tuple[Outcome, Scheduler]:
-    policy = policy._replace(
-        max_batch_size=changes.max_batch_size or changes.batch or policy.max_batch_size,
-        max_step_tokens=changes.max_step_tokens or policy.max_step_tokens,
-    )
+    requests: Sequence[Served], groups: Sequence[Scheduler], changes: Changes, step_tokens: int
+) -> Outcome:
+    """The groups take turns at new clients, or else at requests."""
     recorded = _clients(requests)
     clients = changes.concurrency or (None if changes.rate else recorded)
     # Each client sends as many requests as one of the capture's did.
     count = len(requests)
     if changes.concurrency:
-        count = round(count * changes.concurrency / _most_in_flight(requests))
+        count = round(count * changes.concurrency / most_in_flight(requests))
     flights = [_flight(each, changes) for each, _ in zip(cycle(requests), range(count))]
-    if sum(f.input_tokens / policy.max_step_tokens + 1 for f in flights) > MAX_STEPS / 100:
+    if sum(f.input_tokens / step_tokens + 1 for f in flights) > MAX_STEPS / 100:
         raise InputError("This load takes too many steps to replay. Use `inferprof predict`.")
     starts_us = [1e3 * (each.start_ms - requests[0].start_ms) for each in requests]
     if changes.rate:
         span_us = 1e6 * (count - 1) / changes.rate
-        even = recorded or not starts_us[-1] or _most_in_flight(requests) == count
+        even = recorded or not starts_us[-1] or most_in_flight(requests) == count
         places = list(map(float, range(count))) if even else starts_us
         starts_us = [span_us * place / (places[-1] or 1) for place in places]
     for flight, start_us in zip(flights, cycle([0.0] if clients else starts_us)):
         flight.arrival_us = flight.ready_us = start_us
-    later = iter(flights[clients:] if clients else ())
+    senders, dealt = clients or count, defaultdict(list)
+    for place, flight in enumerate(flights):
+        dealt[place % senders % len(groups)].append(flight)
+    for group, own in dealt.items():
+        _serve(groups[group], own, len(range(group, senders, len(groups))))
+    return outcome([_served(each) for scheduler in groups for each in scheduler.finished])
+
+
+def _serve(scheduler: Scheduler, flights: Sequence[Flight], first: int) -> None:
+    """Each of the others is sent when a request ends."""
+    later = iter(flights[first:])
 
     def follow(ended: Flight) -> Flight | None:
         if flight := next(later, None):
             flight.arrival_us = flight.ready_us = ended.end_us
         return flight
 
-    scheduler = Scheduler(policy, timer)
-    scheduler.serve(flights[:clients], follow)
-    return outcome([_served(each) for each in scheduler.finished]), scheduler
+    scheduler.serve(flights[:first], follow)
 
 
 def _flight(request: Served, changes: Changes) -> Flight:

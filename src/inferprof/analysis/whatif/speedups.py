@@ -1,36 +1,46 @@
 """Modules that are made faster, by a given factor or by fixing a finding."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from inferprof.analysis.findings import findings
 from inferprof.analysis.whatif.changes import Changes
+from inferprof.analysis.whatif.curves import Times
 from inferprof.analysis.whatif.measured import IDLE, WHOLE, MeasuredStep
 from inferprof.capture.schema import PHASES
 from inferprof.errors import InputError, one_of
 from inferprof.views import Views
-from inferprof.views.modules.names import COLLECTIVES, SMALL_MODULES
+from inferprof.views.modules.names import COLLECTIVES, PROJECTIONS, SMALL_MODULES
 
 _OF_SCHEDULING = ("queueing", "small_batches", "decode_stalled", "kv_pressure")
+_OF_WAITING = ("pipeline_bubble", "uneven_experts", "uneven_data_parallel")
 _SAVES_IN = {
     **dict.fromkeys(("host_bound", "launch_bound"), (IDLE, WHOLE)),
-    **dict.fromkeys(("exposed_communication", "straggler"), tuple(COLLECTIVES)),
-    "tiny_kernels": tuple(SMALL_MODULES),
+    **dict.fromkeys(("exposed_communication", "straggler", "slow_link"), COLLECTIVES),
+    **dict.fromkeys(_OF_WAITING, (*COLLECTIVES, IDLE)),
+    **dict.fromkeys(("matmul_plan", "matmul_alignment"), PROJECTIONS),
+    "tiny_kernels": SMALL_MODULES,
 }
 _LEAST_LEFT_SHARE = 1e-3
+Factors = Mapping[tuple[str, str], float]
+"""What is left of each time, by phase and module."""
+
+
+def sped(phase: str, times_us: Times, factors: Factors) -> Times:
+    return {module: time_us * factors[phase, module] for module, time_us in times_us.items()}
 
 
 def time_factors(
     views: Views, steps: Sequence[MeasuredStep], changes: Changes
-) -> dict[tuple[str, str], float]:
-    """What is left of each time, by phase and module."""
+) -> tuple[Factors, bool]:
+    """And whether a saving was spread over all modules, as its place is not known."""
     factors: dict[tuple[str, str], float] = defaultdict(lambda: 1.0)
     modules = sorted({module for step in steps for module in step.times_us})
     for module, speedup in changes.speedups.items():
         one_of("module", module, modules)
         factors.update(((phase, module), 1 / speedup) for phase in PHASES)
     if changes.fix is None:
-        return factors
+        return factors, False
     found = findings(views)
     if not found:
         raise InputError("The capture has no findings to fix.")
@@ -40,16 +50,20 @@ def time_factors(
             f"{changes.fix} is a matter of scheduling. "
             "Set max_batch_size, max_step_tokens, concurrency or rate instead."
         )
-    ranks = len({step.rank for step in steps})
+    ranks, is_spread = len({step.rank for step in steps}), False
     for row in (row for row in found if row["id"] == changes.fix):
-        own = row["evidence"].get("module")
-        named = [own] if own else _SAVES_IN.get(changes.fix, ())
-        chosen = [name for name in named if name in modules] or modules
+        own, saving_us = row["evidence"].get("module"), ranks * row["saving_us"]
         phases = [row["evidence"].get("phase")] if own else PHASES
-        spent_us = sum(
-            s.times_us.get(name, 0) for s in steps if s.phase in phases for name in chosen
-        )
-        left = max(1 - row["saving_us"] * ranks / (spent_us or 1), _LEAST_LEFT_SHARE)
+        spent_us: dict[str, float] = defaultdict(float)
+        for step in (step for step in steps if step.phase in phases):
+            for name, time_us in step.times_us.items():
+                spent_us[name] += time_us
+        chosen = [
+            name for name in ([own] if own else _SAVES_IN.get(changes.fix, ())) if name in spent_us
+        ]
+        is_spread |= not chosen and len(modules) > 1
+        chosen = chosen or modules
+        left = max(1 - saving_us / (sum(spent_us[name] for name in chosen) or 1), _LEAST_LEFT_SHARE)
         for key in ((str(phase), name) for phase in phases for name in chosen):
             factors[key] *= left
-    return factors
+    return factors, is_spread

@@ -1,13 +1,13 @@
 """One cost for each distinct call on each chip, and for each step's paged attention."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from inferprof.limits.chips import Chip
-from inferprof.limits.model.architecture import Attention
+from inferprof.limits.model.architecture import Attention, Batch
+from inferprof.limits.model.reachable import reachable_us
 from inferprof.limits.operators import Call, costs
-from inferprof.limits.work import Work
 from inferprof.views import Views
 from inferprof.views.steps.batch_arrays import bounds, steps_to_cost
 from inferprof.views.target.chips import chips
@@ -71,23 +71,24 @@ def _attention_costs(views: Views, work_with_cost: set[int]) -> Iterator[dict[st
     for model, chip, steps in steps_to_cost(views):
         own, places = steps.among(timed)
         row = {name: cells[places] for name, cells in timed.items()}
-        layers = [
-            (each.work(steps.at(own).batch, chip), count * row["devices"])
+        layers = {
+            each: count * row["devices"]
             for each, count in model.operators.items()
             if isinstance(each, Attention)
-        ]
+        }
         if layers and steps.has_lengths:
-            yield row | _total(layers, chip)
+            yield row | _total(layers, steps.at(own).batch, chip)
 
 
-def _total(layers: Sequence[tuple[Work, Any]], chip: Chip) -> dict[str, Any]:
-    """Of kinds of work that run one after another, each so many times."""
+def _total(layers: Mapping[Attention, Any], batch: Batch, chip: Chip) -> dict[str, Any]:
+    """Of kinds of attention that run one after another, each so many times."""
+    works = [(each.work(batch, chip), times) for each, times in layers.items()]
     figures = {
-        "limit_us": [times * work.limit_us(chip) for work, times in layers],
-        "predicted_us": [times * work.predicted_us(chip) for work, times in layers],
-        "cached_limit_us": [times * work.cached_limit_us(chip) for work, times in layers],
-        "flops": [times * work.flops for work, times in layers],
-        "moved_bytes": [times * work.moved_bytes for work, times in layers],
+        "limit_us": [times * work.limit_us(chip) for work, times in works],
+        "predicted_us": [times * reachable_us(each, batch, chip) for each, times in layers.items()],
+        "cached_limit_us": [times * work.cached_limit_us(chip) for work, times in works],
+        "flops": [times * work.flops for work, times in works],
+        "moved_bytes": [times * work.moved_bytes for work, times in works],
     }
-    bound = bounds(figures["limit_us"], [work.is_compute_bound(chip) for work, _ in layers])
+    bound = bounds(figures["limit_us"], [work.is_compute_bound(chip) for work, _ in works])
     return {name: sum(each) for name, each in figures.items()} | {"bound": bound}

@@ -44,10 +44,10 @@ def kernel_group_limits(views: Views) -> str:
         )
     if not views.value("SELECT true FROM kernel_costs WHERE step NOT NULL LIMIT 1"):
         return _by_own_work(views, HASHED_GROUPS)
-    by_steps = """kind = 'compute' AND class IS NOT DISTINCT FROM 'attention'
+    paged = """kind = 'compute' AND class IS NOT DISTINCT FROM 'attention'
         AND (rank, own_work) NOT IN (SELECT (rank, work) FROM kernel_costs WHERE step IS NULL)"""
-    others = _by_own_work(views, f"FROM ({HASHED_GROUPS}) WHERE NOT ({by_steps})")
-    return f"{others} UNION ALL BY NAME {_by_steps(f'FROM step_groups WHERE {by_steps}')}"
+    others = _by_own_work(views, f"FROM ({HASHED_GROUPS}) WHERE NOT ({paged})")
+    return f"{others} UNION ALL BY NAME {_by_steps(f'FROM step_groups WHERE {paged}')}"
 
 
 def _by_own_work(views: Views, groups: str) -> str:

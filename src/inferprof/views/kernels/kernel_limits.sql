@@ -5,14 +5,15 @@ WITH keyed AS (
     SELECT hashed_kernels.* EXCLUDE (own_work),
         CASE kind WHEN 'compute'
             THEN coalesce(attention.work, split_calls.work, own_work) END AS work,
-        coalesce(duration_ns / nullif(coalesce(step_ns, call_ns), 0), 1) AS share
+        coalesce(step_ns, call_ns) AS shared_ns,
+        if(shared_ns IS NULL, 1, duration_ns / nullif(shared_ns, 0)) AS share
     FROM hashed_kernels
     LEFT JOIN split_calls USING (rank, call)
     LEFT JOIN (FROM kernel_costs WHERE step NOT NULL) AS attention
         ON (attention.rank, attention.step) = (hashed_kernels.rank, hashed_kernels.step)
             AND (class = 'attention' AND draft IS NOT true) = (attention.step NOT NULL))
 SELECT
-    keyed.* EXCLUDE (work, share),               -- Every column of `kernels`.
+    keyed.* EXCLUDE (work, shared_ns, share),    -- Every column of `kernels`.
     share * costs.limit_us AS limit_us,          -- The time that the hardware cannot beat.
     share * costs.predicted_us AS predicted_us,  -- What a good kernel takes.
     share * costs.flops AS flops,                -- Operations in matrix products.

@@ -36,12 +36,12 @@ def _hosting(
     """The places of the steps in which a module does the work of these of the costs."""
     found, hosting = modules_of_steps(views), defaultdict(list)
     own, places = steps.among(found)
-    kinds = found["kind"][places]
-    for kind, first in zip(*np.unique(kinds, return_index=True), strict=True):
+    sets = found["hashed"][places]
+    for hashed, first in zip(*np.unique(sets, return_index=True), strict=True):
         hosts = [_host(cost.module, found["modules"][places[first]].tolist()) for cost in costs]
         for host in dict.fromkeys(filter(None, hosts)):
             numbers = tuple(number for number, each in enumerate(hosts) if each == host)
-            hosting[host, numbers].append(own[kinds == kind])
+            hosting[host, numbers].append(own[sets == hashed])
     return hosting
 
 
@@ -55,6 +55,6 @@ def _host(module: str, present: Collection[str]) -> str | None:
 @cached_per_model
 def modules_of_steps(views: Views) -> Mapping[str, NDArray[Any]]:
     return views.arrays(
-        """SELECT rank, step, list_sort(list(DISTINCT module)) AS modules, hash(modules) AS kind
+        """SELECT rank, step, list_sort(list(DISTINCT module)) AS modules, hash(modules) AS hashed
         FROM module_times WHERE step NOT NULL GROUP BY rank, step"""
     )

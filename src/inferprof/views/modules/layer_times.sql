@@ -1,7 +1,7 @@
 -- The time of each module in each layer, summed over the steps in which the module is alike.
 -- Cached: yes
 SELECT
-    kind,                         -- As in `module_kinds`.
+    likeness,                     -- As in `module_kinds`.
     layer,                        -- The layer; null outside the layers.
     count(*) AS steps,            -- How many steps they are.
     sum(count)::BIGINT AS count,  -- Its kernels and copies.
@@ -10,4 +10,4 @@ SELECT
 FROM (SELECT hash(rank, device, step, module) AS place, layer, count(*) AS count,
         sum(duration_ns)::BIGINT AS own_ns
     FROM kernel_modules GROUP BY ALL)
-JOIN module_kinds USING (place) GROUP BY kind, layer
+JOIN module_kinds USING (place) GROUP BY likeness, layer

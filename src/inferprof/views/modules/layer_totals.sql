@@ -4,17 +4,18 @@
 WITH placed AS (
     FROM module_limits JOIN module_kinds ON place = hash(rank, device, step, module)),
 even AS (
-    SELECT kind, bound, rank, phase, module, layers = 0 AS is_outside,
+    SELECT likeness, bound, rank, phase, module, layers = 0 AS is_outside,
+        step NOT NULL AS in_steps,
         exact_sum(COLUMNS('^(limit|skewed_limit|reachable|arithmetic|traffic)_us$')
             / greatest(layers, 1)),
         sum(count(*)) OVER alike AS all_steps,
         sum(count(placed.limit_us)) OVER alike NOT IN (0, all_steps)
             OR sum(count(placed.reachable_us)) OVER alike NOT IN (0, all_steps) AS is_mixed,
         (bound IS NOT DISTINCT FROM min(bound) OVER alike)::INT AS timed
-    FROM placed GROUP BY kind, bound, rank, phase, module, is_outside
-    WINDOW alike AS (PARTITION BY kind)),
+    FROM placed GROUP BY likeness, bound, rank, phase, module, is_outside, in_steps
+    WINDOW alike AS (PARTITION BY likeness)),
 uneven AS (
-    SELECT kind, bound, layer,
+    SELECT likeness, bound, layer,
         exact_sum(COLUMNS('^((?:limit|skewed_limit|arithmetic|traffic)_us)$')
             * (limit_ratio - 1) / layers) AS 'more_\1',
         exact_sum(reachable_us * (reachable_ratio - 1) / layers) AS more_reachable_us
@@ -22,10 +23,11 @@ uneven AS (
 -- What is outside the layers has a limit only if all of the module is, as the head is.
 shared AS (
     SELECT *, if(is_outside = (layer IS NULL), 1, NULL) AS share
-    FROM layer_times JOIN even USING (kind) LEFT JOIN uneven USING (kind, bound, layer))
+    FROM layer_times JOIN even USING (likeness) LEFT JOIN uneven USING (likeness, bound, layer))
 SELECT
     rank,                                                  -- As in `layer_limits`.
     phase,                                                 -- As in `layer_limits`.
+    in_steps,                                              -- False on a device without steps.
     module,                                                -- As in `layer_limits`.
     layer,                                                 -- As in `layer_limits`.
     (layer NOT NULL)::BIGINT AS layers,                    -- As in `layer_limits`.

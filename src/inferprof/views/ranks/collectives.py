@@ -39,10 +39,13 @@ def modelled(views: Views) -> Iterator[dict[str, Any]]:
     for model, steps in steps_by_model(views, models):
         batches, places = steps.sizes()
         for alike in zip(*(_of_step(model, each) for each in batches), strict=True):
-            sizes = np.array([round(each.size_bytes) for each in alike])
-            yield {"rank": steps.rank, "step": steps.step, "bytes": sizes[places]} | alike[
-                0
-            ]._asdict()
+            sizes, first = np.array([round(each.size_bytes) for each in alike]), alike[0]
+            yield {
+                "rank": steps.rank,
+                "step": steps.step,
+                "bytes": sizes[places],
+                **first._asdict(),
+            }
 
 
 def _of_step(model: Model, batch: Batch) -> list[links.Collective]:

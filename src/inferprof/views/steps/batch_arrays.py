@@ -13,7 +13,7 @@ from inferprof.limits.chips import Chip
 from inferprof.limits.model import Batch, Model, Requests
 from inferprof.views import Views, cached_per_capture
 from inferprof.views.steps.batches import batch_of, has_lengths
-from inferprof.views.steps.rows import RecordedStep
+from inferprof.views.steps.rows import RecordedStep, step_keys
 from inferprof.views.target.chips import chips
 from inferprof.views.target.model import served_models
 
@@ -33,7 +33,7 @@ class StepBatches(NamedTuple):
 
     def among(self, others: Mapping[str, Any]) -> tuple[Integers, Integers]:
         """The steps that are also in the arrays `rank` and `step`: their places here and there."""
-        keys = self.rank + 1j * self.step, others["rank"] + 1j * others["step"]
+        keys = step_keys(self.rank, self.step), step_keys(others["rank"], others["step"])
         return np.intersect1d(*keys, assume_unique=True, return_indices=True)[1:]
 
     def sizes(self) -> tuple[list[Batch], Integers]:

@@ -1,7 +1,7 @@
 """Steps as rows. The views that they come from say what each field means."""
 
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from inferprof.views import Views, cached_per_capture, per_target
 
@@ -72,6 +72,11 @@ class StepQueue(TypedDict):
     held_us: float
     recomputed_share: float
     cache_full: bool
+
+
+def step_keys(ranks: Any, steps: Any) -> Any:
+    """Complex numbers hold both arrays exactly, and NumPy can sort and search them."""
+    return ranks + 1j * steps
 
 
 def timed_steps(views: Views) -> Sequence[TimedStep]:

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Query, Response
 
 from inferprof.api.explorer import Explorer
 from inferprof.api.prediction import predict, size
-from inferprof.api.replay import whatif
+from inferprof.api.replay import changed_sizes, whatif
 from inferprof.errors import InputError
 from inferprof.web.routes.answers import as_json, as_kept_json
 from inferprof.web.routes.parameters import ThePicked, TheWorkspace
@@ -131,9 +131,13 @@ def _points(
     # With drafts, a step gives a request an unknown number of tokens.
     if whole is None or not all(batches) or [step["decode_tokens"] for step in steps] != batches:
         return []
-    [layout] = explorer.sql("SELECT max(tp) AS tp, max(pp) AS pp FROM rank_layouts")
+    layout, *others = explorer.sql(
+        "SELECT DISTINCT tp, pp FROM rank_layouts JOIN steps USING (rank) WHERE phase = 'decode'"
+    )
+    if others or layout["pp"] > 1 or (sizes := changed_sizes(changes)) is None:
+        return []
     before = {"batch": fmean(batches), "tp": layout["tp"]}
-    after = before | {name: float(changes[name]) for name in before.keys() & changes.keys()}
+    after = before | sizes
     return [
         {
             "name": name,
@@ -141,5 +145,5 @@ def _points(
             "tokens_per_s_per_device": 1e6 / whole[f"{name}_us"] * each["batch"] / each["tp"],
         }
         for name, each in (("measured", before), ("predicted", after))
-        if whole[f"{name}_us"] and layout["pp"] == 1
+        if whole[f"{name}_us"]
     ]

@@ -1,0 +1,142 @@
+"""Serves a load on the groups that share it: a closed loop, random arrivals or recorded ones."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from statistics import fmean
+
+from inferprof.errors import InputError
+from inferprof.simulate.case import Arrival, Case
+from inferprof.simulate.prefill_pool import PrefillPool
+from inferprof.simulate.scheduler import Flight, Policy, Scheduler, Timer
+
+TURNS = 10
+"""The requests that each client of a closed loop sends. All clients start together."""
+OUTPUT_SPREAD = 0.1
+"""Answers are up to this share longer or shorter than `output_len`, as real ones differ."""
+MAX_STEPS = 2_000_000
+_FEWEST_TURNS, _ENOUGH_REQUESTS = 3, 120
+_RANDOM_ARRIVALS, _MOST_RANDOM_ARRIVALS = 600, 4000
+_LIFETIMES = 12
+"""Random arrivals go on for so many times as long as a request, or the ramps would flatter them."""
+_USUAL_TPOT_S = 0.025
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+@dataclass
+class Served:
+    """What one group did, which stands for `groups` that have the same share of the load."""
+
+    scheduler: Scheduler
+    groups: int
+    clients: int = 0
+    turns: int = 1
+
+    def weight(self, flight: Flight) -> float:
+        """The turns between a closed loop's first and last stand for all that are not simulated."""
+        middle = 0 < flight.turn < self.turns - 1
+        return (TURNS - 2) / (self.turns - 2) if middle else 1.0
+
+
+@dataclass
+class Server:
+    case: Case
+    policy: Policy
+    timer: Timer
+    groups: int
+    """That have requests."""
+    prefill_pool: Callable[[float], PrefillPool] | None
+    """A new one, whose whole load is so many times the simulated one."""
+
+    def serve(self, arrivals: Sequence[Arrival]) -> list[Served]:
+        """The first is the most usual."""
+        if arrivals:
+            flights = self._flights(arrivals, times=1)
+            return [self._open_loop(flights[at :: self.groups], 1) for at in range(self.groups)]
+        if not self.case.concurrency:
+            return [self._at_random()]
+        fewest, fuller = divmod(self.case.concurrency, self.groups)
+        shares = sorted([(self.groups - fuller, fewest), (fuller, fewest + 1)], reverse=True)
+        return [self._closed_loop(clients, groups) for groups, clients in shares if groups]
+
+    def _closed_loop(self, clients: int, groups: int) -> Served:
+        case, scheduler = self.case, Scheduler(self.policy, self.timer)
+        pool = self.prefill_pool and self.prefill_pool((case.concurrency or 0) / clients)
+        turns = min(max(_ENOUGH_REQUESTS // clients, _FEWEST_TURNS), TURNS)
+        self._check_size(clients * turns, case.input_len or 0, case.output_len or 0)
+        numbers = iter(range(clients * turns))
+
+        def sent(turn: int, now_us: float) -> Flight:
+            flight = _flight(case, next(numbers), now_us)
+            flight.turn = turn
+            return pool.read(flight) if pool else flight
+
+        def follow(ended: Flight) -> Flight | None:
+            return sent(ended.turn + 1, ended.end_us) if ended.turn + 1 < turns else None
+
+        scheduler.serve([sent(0, 0) for _ in range(clients)], follow)
+        return Served(scheduler, groups, clients, turns)
+
+    def _at_random(self) -> Served:
+        """A request's time is first guessed. If it turns out much longer, the load is served again.
+
+        That is spared where the cache is already too small, which a longer load does not change.
+        """
+        assert self.case.rate and self.case.output_len
+        rate = self.case.rate / self.groups
+
+        def enough(request_s: float) -> int:
+            wanted = max(_LIFETIMES * request_s * rate, _RANDOM_ARRIVALS)
+            return int(min(wanted, _MOST_RANDOM_ARRIVALS))
+
+        def served(number: int) -> Served:
+            flights = self._flights(_random_arrivals(self.case, rate, number), times=self.groups)
+            return self._open_loop(flights, self.groups)
+
+        first = served(number := enough(_USUAL_TPOT_S * self.case.output_len))
+        more = enough(fmean(f.end_us - f.arrival_us for f in first.scheduler.finished) / 1e6)
+        return served(more) if more > 1.5 * number and not first.scheduler.short_of_kv else first
+
+    def _flights(self, arrivals: Sequence[Arrival], times: int) -> list[Flight]:
+        """As they come out of the prefill pool, if there is one."""
+        hit = self.case.prefix_hit
+        prompts, answers = (sum(each[at] for each in arrivals) / len(arrivals) for at in (1, 2))
+        self._check_size(len(arrivals), prompts, answers)
+        flights = [
+            Flight(1e3 * ms, prompt, answer, max(cached, int(hit * prompt)), ready_us=1e3 * ms)
+            for ms, prompt, answer, cached in arrivals
+        ]
+        return [*map(self.prefill_pool(times).read, flights)] if self.prefill_pool else flights
+
+    def _open_loop(self, flights: Sequence[Flight], groups: int) -> Served:
+        scheduler = Scheduler(self.policy, self.timer)
+        scheduler.serve(flights)
+        return Served(scheduler, groups)
+
+    def _check_size(self, requests: int, prompt: float, answer: float) -> None:
+        if requests * (prompt / self.policy.max_step_tokens + answer / 1024) > MAX_STEPS:
+            raise InputError(
+                f"This load takes over {MAX_STEPS:,} simulated steps. "
+                "Use fewer or shorter requests, or a larger --max-step-tokens."
+            )
+
+
+def _flight(case: Case, number: int, arrival_us: float) -> Flight:
+    """Lengths come from an even sequence, so that a few requests cover their range."""
+    assert case.input_len and case.output_len
+    spread = OUTPUT_SPREAD * (2 * ((0.5 + number * _GOLDEN_RATIO) % 1) - 1)
+    output_tokens = max(round(case.output_len * (1 + spread)), 1)
+    cached = int(case.prefix_hit * case.input_len)
+    return Flight(arrival_us, case.input_len, output_tokens, cached, ready_us=arrival_us)
+
+
+def _random_arrivals(case: Case, rate: float, number: int) -> list[Arrival]:
+    generator = random.Random(0)
+    gaps = [generator.expovariate(1) for _ in range(number)]
+    scale_ms = 1e3 * number / rate / sum(gaps)
+    flights = (_flight(case, at, 0) for at in range(number))
+    return [
+        Arrival(start * scale_ms, each.input_tokens, each.output_tokens, each.cached_tokens)
+        for start, each in zip(accumulate(gaps), flights, strict=True)
+    ]

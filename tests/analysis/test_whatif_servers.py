@@ -1,0 +1,144 @@
+"""The same kernels on several groups, in a pipeline, or with a draft model, and their requests."""
+
+import json
+
+import pytest
+from fastapi.testclient import TestClient
+from support.kineto import Kineto
+from support.layers import CLOSING, DENSE, OPENING
+from support.limits import H100, toy_model
+
+import inferprof
+from inferprof.web.app import application
+from inferprof.web.workspace import Workspace
+
+LAYERS, CLIENTS, ROUNDS = 4, 4, 6
+PREFILL = f"step[EXTEND bs={CLIENTS} toks={100 * CLIENTS}]"
+
+
+def write_ranks(folder, names, stages=1, drafts=0, phases=("prefill", "decode")):
+    """Two waves of requests, on each pipeline. A stage waits, idle, while the others work."""
+    traces = [
+        Kineto(deviceProperties=[H100], distributedInfo={"rank": rank, "world_size": len(names)})
+        for rank in range(len(names))
+    ]
+    now, requests, tokens = 1000, [], CLIENTS * (drafts + 1)
+
+    def step(mark, layers=LAYERS):
+        nonlocal now
+        for stage in range(stages):
+            kernels = OPENING * (stage == 0) + DENSE * (layers // stages)
+            kernels += CLOSING * (stage == stages - 1)
+            for trace in traces[stage::stages]:
+                replay, at = trace.range(mark, now - 2, 1).launch(now - 1.5, "cudaGraphLaunch"), now
+                for name, _, length in kernels:
+                    trace.kernel(name, at, length, by=replay)
+                    at += length
+            now = at
+
+    for _ in range(2):
+        start = now
+        if "prefill" in phases:
+            step(PREFILL)
+        first = now
+        for _ in range(ROUNDS * ("decode" in phases)):
+            if drafts:
+                step("draft", layers=1)
+            kind = "TARGET_VERIFY" if drafts else "DECODE"
+            step(f"step[{kind} bs={CLIENTS} g_sq={tokens} g_sk={110 * CLIENTS}]")
+        requests += [(start, first - start, now - first - 1)] * CLIENTS * (len(names) // stages)
+    folder.mkdir(parents=True)
+    for name, trace in zip(names, traces, strict=True):
+        trace.save(folder / f"{name}.json")
+    return requests
+
+
+def served(folder, names, **kind):
+    requests, later = write_ranks(folder, names, **kind), ROUNDS * (2 if "drafts" in kind else 1)
+    result = {
+        "backend": "sglang",
+        "duration": 1,
+        "input_lens": [100] * len(requests),
+        "output_lens": [later + 1] * len(requests),
+        "ttfts": [ttft_us / 1e6 for _, ttft_us, _ in requests],
+        "itls": [[rest_us / later / 1e6] * later for *_, rest_us in requests],
+        "start_times": [start_us / 1e6 for start_us, *_ in requests],
+    }
+    (folder / "result.json").write_text(json.dumps(result))
+    return inferprof.open(folder, model=toy_model(folder.parent, num_hidden_layers=LAYERS))
+
+
+def decode_step(profile, changes):
+    rows = inferprof.whatif(profile, changes)
+    return next(row for row in rows if (row["phase"], row["module"]) == ("decode", None))
+
+
+def latencies(profile, changes):
+    row = decode_step(profile, changes)
+    return row["predicted_ttft_ms"], row["predicted_tpot_ms"], row["predicted_tokens_per_s"]
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    return served(tmp_path_factory.mktemp("plain") / "run", ["rank0"])
+
+
+def test_data_parallel_groups_each_serve_their_share(plain, tmp_path):
+    both = served(tmp_path / "run", [f"dp{n}_pp0_tp0_rank{n}" for n in (0, 1)])
+    for of_one, of_both in (
+        ({"max_batch_size": 8}, {"max_batch_size": 8}),
+        ({"max_batch_size": 2}, {"max_batch_size": 2}),
+        ({"concurrency": 8}, {"concurrency": 16}),
+    ):
+        ttft_ms, tpot_ms, tokens_per_s = latencies(plain, of_one)
+        assert latencies(both, of_both) == pytest.approx((ttft_ms, tpot_ms, 2 * tokens_per_s))
+
+
+def test_more_groups_keep_their_load_or_share_a_given_one(plain):
+    ttft_ms, tpot_ms, tokens_per_s = latencies(plain, {})
+    for changes in ({"dp": 2}, {"dp": 2, "concurrency": 2 * CLIENTS}):
+        assert latencies(plain, changes) == pytest.approx((ttft_ms, tpot_ms, 2 * tokens_per_s))
+
+
+def test_a_token_passes_through_every_stage(tmp_path):
+    pipeline = served(tmp_path / "run", [f"dp0_pp{n}_tp0_rank{n}" for n in (0, 1)], stages=2)
+    row = decode_step(pipeline, {"speedup.lm_head": 2, "speedup.attention": 2})
+    # The head takes 100 us on the last stage, and attention 20 us in each of four layers.
+    assert row["measured_tpot_ms"] - row["predicted_tpot_ms"] == pytest.approx(0.09, rel=0.01)
+
+
+def test_replayed_steps_verify_as_many_tokens_as_the_measured_ones(tmp_path):
+    profile = served(tmp_path / "run", ["rank0"], drafts=3)
+    by_scheduler = decode_step(profile, {"concurrency": 2 * CLIENTS})
+    by_hand = decode_step(profile, {"batch": 2 * CLIENTS})
+    assert by_scheduler["predicted_us"] == pytest.approx(by_hand["predicted_us"], rel=0.01)
+    rows = inferprof.whatif(profile, max_batch_size=2)
+    assert [
+        r["predicted_us"] for r in rows if (r["phase"], r["module"]) == ("prefill", "draft")
+    ] == [0]
+
+
+def test_the_viewer_s_point_is_per_device_of_the_decode_pool(tmp_path):
+    write_ranks(tmp_path / "run/p", [f"rank{n}" for n in range(2)], phases=["prefill"])
+    write_ranks(tmp_path / "run/d", ["rank0"], phases=["decode"])
+    profile = inferprof.open(tmp_path / "run", model=toy_model(tmp_path, num_hidden_layers=LAYERS))
+    client = TestClient(application(Workspace("run", profile, tokenizer="")), "http://localhost")
+    measured, predicted = client.get("/api/whatif?set=batch=1,000").json()["points"]
+    # Four layers of 206 us, and 117 us around them.
+    assert measured["tokens_per_s_per_device"] == pytest.approx(CLIENTS * 1e6 / 941)
+    assert predicted["tokens_per_s_per_device"] == 1000 * predicted["tokens_per_s_per_user"]
+
+
+def test_a_saving_whose_place_is_unknown_shortens_no_named_module(tmp_path):
+    trace = Kineto()
+    for step, length_us in enumerate([100] * 10 + [5000] + [100] * 10):
+        start = 500 * step + 20_000 * (step > 10)
+        trace.range("step[DECODE bs=1]", start, 9).kernel(
+            "gemm", start + 10, length_us, at=start + 1
+        )
+        trace.kernel("rms_norm", start + 10 + length_us, 50, at=start + 3)
+    table = inferprof.whatif(inferprof.open(trace.save(tmp_path / "t.json")), fix="outlier_steps")
+    whole, *modules = table
+    assert whole["predicted_us"] < whole["measured_us"]
+    assert {row["predicted_us"] for row in modules} == {None}
+    assert table.assumptions == ["It is not known which modules outlier_steps would shorten."]
