@@ -83,7 +83,7 @@ def per_model(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
         key = compute, key_of(views._identity_of({"model"}))  # The model's file may have changed.
         return views._of_capture.get(key, partial(compute, views))
 
-    return kept
+    return per_target(kept)
 
 
 def per_target(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
