@@ -53,8 +53,9 @@ def write_ranks(folder, names, stages=1, drafts=0, phases=("prefill", "decode"))
     return requests
 
 
-def served(folder, names, **kind):
+def served(folder, names, unrecorded=0, **kind):
     requests, later = write_ranks(folder, names, **kind), ROUNDS * (2 if "drafts" in kind else 1)
+    requests *= 1 + unrecorded
     result = {
         "backend": "sglang",
         "duration": 1,
@@ -98,6 +99,22 @@ def test_more_groups_keep_their_load_or_share_a_given_one(plain):
     ttft_ms, tpot_ms, tokens_per_s = latencies(plain, {})
     for changes in ({"dp": 2}, {"dp": 2, "concurrency": 2 * CLIENTS}):
         assert latencies(plain, changes) == pytest.approx((ttft_ms, tpot_ms, 2 * tokens_per_s))
+
+
+def test_requests_that_the_recorded_steps_do_not_hold_are_on_other_servers(plain, tmp_path):
+    one_of_three = served(tmp_path / "run", ["rank0"], unrecorded=2)
+    ttft_ms, tpot_ms, tokens_per_s = latencies(plain, {})
+    found = latencies(one_of_three, {"max_batch_size": 64})
+    assert found == pytest.approx((ttft_ms, tpot_ms, 3 * tokens_per_s))
+    assert "3 times as many" in " ".join(inferprof.whatif(one_of_three, batch=2).assumptions)
+
+
+def test_separate_pools_are_not_replayed_as_one_server(tmp_path):
+    write_ranks(tmp_path / "run/p", ["rank0"], phases=["prefill"])
+    served(tmp_path / "run/d", ["rank0"], phases=["decode"])
+    profile = inferprof.open(tmp_path / "run", model=toy_model(tmp_path, num_hidden_layers=LAYERS))
+    with pytest.raises(inferprof.InputError, match="in one pool"):
+        inferprof.whatif(profile, concurrency=8)
 
 
 def test_a_token_passes_through_every_stage(tmp_path):

@@ -53,6 +53,22 @@ def test_a_pipeline_s_batch_limit_and_cache_are_those_of_all_its_batches(toy, id
     )
 
 
+def test_nobody_waits_in_a_pipeline_that_has_a_place_for_each(toy, ideal):
+    row = one(**toy, constants=ideal, pp=2, concurrency=7, max_batch_size=7)
+    assert row == one(**toy, constants=ideal, pp=2, concurrency=7)
+
+
+def test_a_fit_to_uneven_clients_finds_nothing_wrong_with_their_prediction(cli, toy, tmp_path):
+    lines = ["model,chip,input_len,output_len,replicas,max_batch_size,concurrency,ttft_ms,tpot_ms"]
+    for clients in (5, 6, 7):
+        row = one(**toy, replicas=4, max_batch_size=1, concurrency=clients)
+        cells = (*toy.values(), 4, 1, clients, row["predicted_ttft_ms"], row["predicted_tpot_ms"])
+        lines.append(",".join(map(str, cells)))
+    (runs := tmp_path / "runs.csv").write_text("\n".join(lines))
+    rows = cli("calibrate", runs, "-o", tmp_path / "mine.toml", "--format", "json").json
+    assert max(row["p90_error_percent"] for row in rows if row["model"] == "before") < 2
+
+
 def test_size_gives_a_pipeline_a_place_for_each_client(toy, tmp_path):
     large = toy | {"model": toy_model(tmp_path, num_hidden_layers=64)}  # 1.8 GB, for 1 GiB chips
     rows = inferprof.size(**large, precision="bf16", ttft_ms=1e5, tpot_ms=1e3, max_devices=4)

@@ -22,6 +22,7 @@ from inferprof.simulate.latencies import (
     lockstep_term,
     typical_steps,
 )
+from inferprof.simulate.loads import ServedGroup
 from inferprof.simulate.simulation import Simulation
 from inferprof.simulate.terms import EAGER, LIMIT, Term
 
@@ -50,7 +51,7 @@ class Evidence(NamedTuple):
 
     stack: str
     amounts: Floats
-    """A row for each step, then one for the front end and one for lockstep."""
+    """For each kind of group: a row for each step, one for the front end and one for lockstep."""
     in_tpot: Floats
     in_ttft: Floats
     tpot_us: float | None
@@ -72,8 +73,27 @@ def evidence(
     tpot_ms: float | None,
     ttft_ms: float | None,
 ) -> Evidence:
-    """`constants` are those that it was simulated with. The most usual group stands for all."""
-    served = simulation.served[0]
+    """`constants` are those that it was simulated with."""
+    rows, in_tpots, in_ttfts = [], [], []
+    for served in simulation.served:
+        share = served.groups * served.clients / (simulation.case.concurrency or 1) or 1
+        amounts, in_tpot, in_ttft = _of_group(simulation, served, constants)
+        rows += amounts
+        in_tpots += [share * each for each in in_tpot]
+        in_ttfts += [share * each for each in in_ttft]
+    return Evidence(
+        stack,
+        np.array(rows),
+        np.array(in_tpots),
+        np.array(in_ttfts),
+        1e3 * tpot_ms if tpot_ms and max(in_tpots) > 0 else None,
+        1e3 * ttft_ms if ttft_ms else None,
+    )
+
+
+def _of_group(
+    simulation: Simulation, served: ServedGroup, constants: Constants
+) -> tuple[list[Floats], list[float], list[float]]:
     terms, steps = simulation.replica.terms, typical_steps(simulation, served)
     drafts = simulation.policy.draft_tokens
     rows = [
@@ -90,14 +110,10 @@ def evidence(
         )
         in_ttft = [0.0] * len(steps)
     later_tokens = max((simulation.case.output_len or 0) - 1, 1)
-    in_tpot = np.array([*(each.in_tpot for each in steps), 0, -1 / later_tokens])
-    return Evidence(
-        stack,
-        np.array([*rows, amounts_of(outside), amounts_of([lockstep_term(simulation, served)])]),
-        in_tpot,
-        np.array([*in_ttft, 1, 1]),
-        1e3 * tpot_ms if tpot_ms and in_tpot.max() > 0 else None,
-        1e3 * ttft_ms if ttft_ms else None,
+    return (
+        [*rows, amounts_of(outside), amounts_of([lockstep_term(simulation, served)])],
+        [*(each.in_tpot for each in steps), 0, -1 / later_tokens],
+        [*in_ttft, 1, 1],
     )
 
 

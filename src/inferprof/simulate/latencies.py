@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from inferprof.limits.model import Batch, Requests
 from inferprof.simulate.constants import Constants
-from inferprof.simulate.loads import Served
+from inferprof.simulate.loads import ServedGroup
 from inferprof.simulate.simulation import Simulation
 from inferprof.simulate.terms import Term, total_us
 
@@ -43,7 +43,7 @@ class TypicalStep(NamedTuple):
     in_ttft: float
 
 
-def front_terms(simulation: Simulation, served: Served, input_tokens: float) -> list[Term]:
+def front_terms(simulation: Simulation, served: ServedGroup, input_tokens: float) -> list[Term]:
     """What a first token waits for outside the queue and its own steps."""
     return [
         Term("front", "front_request_us", 1),
@@ -53,7 +53,7 @@ def front_terms(simulation: Simulation, served: Served, input_tokens: float) -> 
     ]
 
 
-def _step_under_way_us(simulation: Simulation, served: Served) -> float:
+def _step_under_way_us(simulation: Simulation, served: ServedGroup) -> float:
     """A busy server takes requests in, and gives tokens out, only between some of its steps."""
     case, scheduler = simulation.case, served.scheduler
     decoded = sum(run.steps * run.decodes for run in scheduler.runs)
@@ -66,7 +66,7 @@ def _step_under_way_us(simulation: Simulation, served: Served) -> float:
     return min(max(others, 0), 1) * decoding_us / max(decoded, 1)
 
 
-def lockstep_term(simulation: Simulation, served: Served) -> Term:
+def lockstep_term(simulation: Simulation, served: ServedGroup) -> Term:
     """Clients whose answers end together send together, and wait for each other's prompts.
 
     In full lockstep, half of the time in which prompts hold up decoding passes before the first
@@ -83,7 +83,7 @@ def joined(parts: Iterable[Latencies]) -> Latencies:
     return Latencies(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def latencies(simulation: Simulation, served: Served, constants: Constants) -> Latencies:
+def latencies(simulation: Simulation, served: ServedGroup, constants: Constants) -> Latencies:
     flights = served.scheduler.finished
     weights, arrival, first, end, prompts, answers = np.array(
         [
@@ -106,7 +106,7 @@ def percentile(weights: Floats, values: Floats, share: float) -> float:
     return float(values[order][np.searchsorted(reached, share * reached[-1])])
 
 
-def typical_steps(simulation: Simulation, served: Served) -> list[TypicalStep]:
+def typical_steps(simulation: Simulation, served: ServedGroup) -> list[TypicalStep]:
     """Steps are alike if they have the same phases, and about as many tokens."""
     runs, flights = served.scheduler.runs, served.scheduler.finished
     in_tpot, in_ttft = np.zeros((2, len(runs) + 1))

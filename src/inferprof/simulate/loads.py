@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from math import ceil
 from statistics import fmean
 
 from inferprof.errors import InputError
@@ -24,8 +25,14 @@ _USUAL_TPOT_S = 0.025
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
+def batches_in_flight(most: float, places: int) -> tuple[int, int]:
+    """How many batches share a pipeline's places, if there may be `most`, and each one's places."""
+    each = ceil(places / max(int(most), 1))
+    return ceil(places / each), each
+
+
 @dataclass
-class Served:
+class ServedGroup:
     """What one group did, which stands for `groups` that have the same share of the load."""
 
     scheduler: Scheduler
@@ -40,7 +47,7 @@ class Served:
 
 
 @dataclass
-class Server:
+class Dispatcher:
     case: Case
     policy: Policy
     timer: Timer
@@ -49,18 +56,17 @@ class Server:
     prefill_pool: Callable[[float], PrefillPool] | None
     """A new one, whose whole load is so many times the simulated one."""
 
-    def serve(self, arrivals: Sequence[Arrival]) -> list[Served]:
-        """The first is the most usual."""
+    def serve(self, arrivals: Sequence[Arrival]) -> list[ServedGroup]:
         if arrivals:
-            flights = self._flights(arrivals, times=1)
+            flights = self._flights(arrivals, multiple=1)
             return [self._open_loop(flights[at :: self.groups], 1) for at in range(self.groups)]
         if not self.case.concurrency:
             return [self._at_random()]
         fewest, fuller = divmod(self.case.concurrency, self.groups)
-        shares = sorted([(self.groups - fuller, fewest), (fuller, fewest + 1)], reverse=True)
+        shares = ((self.groups - fuller, fewest), (fuller, fewest + 1))
         return [self._closed_loop(clients, groups) for groups, clients in shares if groups]
 
-    def _closed_loop(self, clients: int, groups: int) -> Served:
+    def _closed_loop(self, clients: int, groups: int) -> ServedGroup:
         case, scheduler = self.case, Scheduler(self.policy, self.timer)
         pool = self.prefill_pool and self.prefill_pool((case.concurrency or 0) / clients)
         turns = min(max(_ENOUGH_REQUESTS // clients, _FEWEST_TURNS), TURNS)
@@ -76,9 +82,9 @@ class Server:
             return sent(ended.turn + 1, ended.end_us) if ended.turn + 1 < turns else None
 
         scheduler.serve([sent(0, 0) for _ in range(clients)], follow)
-        return Served(scheduler, groups, clients, turns)
+        return ServedGroup(scheduler, groups, clients, turns)
 
-    def _at_random(self) -> Served:
+    def _at_random(self) -> ServedGroup:
         """A request's time is first guessed. If it turns out much longer, the load is served again.
 
         That is spared where the cache is already too small, which a longer load does not change.
@@ -90,29 +96,29 @@ class Server:
             wanted = max(_LIFETIMES * request_s * rate, _RANDOM_ARRIVALS)
             return int(min(wanted, _MOST_RANDOM_ARRIVALS))
 
-        def served(number: int) -> Served:
-            flights = self._flights(_random_arrivals(self.case, rate, number), times=self.groups)
+        def served(number: int) -> ServedGroup:
+            flights = self._flights(_random_arrivals(self.case, rate, number), multiple=self.groups)
             return self._open_loop(flights, self.groups)
 
         first = served(number := enough(_USUAL_TPOT_S * self.case.output_len))
         more = enough(fmean(f.end_us - f.arrival_us for f in first.scheduler.finished) / 1e6)
         return served(more) if more > 1.5 * number and not first.scheduler.short_of_kv else first
 
-    def _flights(self, arrivals: Sequence[Arrival], times: int) -> list[Flight]:
+    def _flights(self, arrivals: Sequence[Arrival], multiple: int) -> list[Flight]:
         """As they come out of the prefill pool, if there is one."""
         hit = self.case.prefix_hit
-        prompts, answers = (sum(each[at] for each in arrivals) / len(arrivals) for at in (1, 2))
+        _, prompts, answers, _ = map(fmean, zip(*arrivals, strict=True))
         self._check_size(len(arrivals), prompts, answers)
         flights = [
             Flight(1e3 * ms, prompt, answer, max(cached, int(hit * prompt)), ready_us=1e3 * ms)
             for ms, prompt, answer, cached in arrivals
         ]
-        return [*map(self.prefill_pool(times).read, flights)] if self.prefill_pool else flights
+        return [*map(self.prefill_pool(multiple).read, flights)] if self.prefill_pool else flights
 
-    def _open_loop(self, flights: Sequence[Flight], groups: int) -> Served:
+    def _open_loop(self, flights: Sequence[Flight], groups: int) -> ServedGroup:
         scheduler = Scheduler(self.policy, self.timer)
         scheduler.serve(flights)
-        return Served(scheduler, groups)
+        return ServedGroup(scheduler, groups)
 
     def _check_size(self, requests: int, prompt: float, answer: float) -> None:
         if requests * (prompt / self.policy.max_step_tokens + answer / 1024) > MAX_STEPS:

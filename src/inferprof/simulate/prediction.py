@@ -121,7 +121,7 @@ def _notes(simulation: Simulation, tokens_per_s: float) -> Iterator[str]:
         most = max(int(simulation.held_requests), 1) * simulation.groups
         yield f"The KV cache holds only about {most:,} of the requests at full length; others wait."
     elif any(each.scheduler.short_of_slots for each in simulation.served):
-        places = simulation.policy.max_batch_size * simulation.batches
+        places = case.max_batch_size or simulation.policy.max_batch_size * simulation.batches
         yield f"Requests wait for one of {places:,} places in the batch."
     if case.rate and tokens_per_s < _KEPT_UP_SHARE * case.rate * (case.output_len or 0):
         served = tokens_per_s / (case.output_len or 1)

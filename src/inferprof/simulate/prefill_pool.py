@@ -2,11 +2,11 @@
 
 import random
 from functools import cache
-from math import inf
+from heapq import heapreplace
 
 from inferprof.limits.collectives import USUAL_NETWORK_GB_PER_S
 from inferprof.limits.model import Requests
-from inferprof.simulate.case import Case
+from inferprof.simulate.case import MAX_CLIENTS, Case
 from inferprof.simulate.deployment import Catalogue, Replica
 from inferprof.simulate.scheduler import Flight
 
@@ -15,40 +15,46 @@ _MOST_OTHERS = 512
 
 
 class PrefillPool:
-    """One group of a prefill pool: a queue, first come first served.
+    """Queues, first come first served, whose whole load is a `multiple` of what `read` is given.
 
-    The pool's whole load is `times` that of the prompts that are given to `read`.
+    Only the groups that this part of the load needs are simulated, and at least one.
     """
 
-    def __init__(self, replica: Replica, case: Case, catalogue: Catalogue, times: float) -> None:
+    def __init__(self, replica: Replica, case: Case, catalogue: Catalogue, multiple: float) -> None:
         framework = catalogue.framework(case)
         self.replica = replica
         self._timer = catalogue.timer(replica, case)
         self._budget = case.max_step_tokens or framework.max_step_tokens
-        groups = replica.layout.dp * replica.layout.pp * (case.prefill_replicas or 1)
-        self._crowding, self._free_us = times / groups, 0.0
         self._times_us = cache(self._latency_and_share_us)
+        groups = replica.layout.dp * replica.layout.pp * (case.prefill_replicas or 1)
+        self._free_us = [0.0] * min(max(int(groups / multiple), 1), MAX_CLIENTS)
+        self._crowding = multiple * len(self._free_us) / groups
         self._others = max(self._crowding - 1, 0)
-        self._random = random.Random(1)
-        self._other_us = 0.0 if case.rate and self._others else inf
-        self._others_per_us = min(self._others, _MOST_OTHERS) * (case.rate or 0) / times / 1e6
+        """The prompts of other decode groups that come here for each one that is read."""
+        self._random, self._next_other_us = random.Random(1), 0.0
+        self._others_per_us = min(self._others, _MOST_OTHERS) * (case.rate or 0) / multiple / 1e6
 
     def read(self, flight: Flight) -> Flight:
-        """A prompt takes a step, and holds the pool for its share of a full one."""
+        """A prompt takes a step, and holds a group for its share of a full one."""
         latency_us, held_us = self._times_us(flight.input_tokens, flight.cached_tokens)
-        while self._other_us <= flight.arrival_us:  # Those of other groups come at random too.
-            self._take(self._other_us, held_us * max(self._others / _MOST_OTHERS, 1))
-            self._other_us += self._random.expovariate(self._others_per_us)
-        share = 1 if self._others_per_us else self._crowding
-        start_us = self._take(flight.arrival_us, held_us * share)
-        if not flight.arrival_us:  # Half of the other groups' first prompts are ahead of it.
-            start_us += held_us * self._others / 2
+        if self._others_per_us:
+            self._take_random_others(flight.arrival_us, held_us)
+            start_us = self._take(flight.arrival_us, held_us)
+        else:
+            # Other groups' clients keep time with these. At the start, half of them are ahead.
+            start_us = self._take(flight.arrival_us, held_us * self._crowding)
+            start_us += 0 if flight.turn else held_us * self._others / 2
         flight.ready_us, flight.prefilled = start_us + latency_us, True
         return flight
 
+    def _take_random_others(self, until_us: float, held_us: float) -> None:
+        while self._next_other_us <= until_us:
+            self._take(self._next_other_us, held_us * max(self._others / _MOST_OTHERS, 1))
+            self._next_other_us += self._random.expovariate(self._others_per_us)
+
     def _take(self, arrival_us: float, held_us: float) -> float:
-        start_us = max(arrival_us, self._free_us)
-        self._free_us = start_us + held_us
+        start_us = max(arrival_us, self._free_us[0])
+        heapreplace(self._free_us, start_us + held_us)
         return start_us
 
     def _latency_and_share_us(self, prompt: int, cached: int) -> tuple[float, float]:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from math import ceil, gcd
+from math import ceil, gcd, inf
 from typing import Any
 
 from inferprof.errors import InputError
 from inferprof.simulate.case import Arrival, Case
 from inferprof.simulate.deployment import Catalogue, Replica
-from inferprof.simulate.loads import Served, Server
+from inferprof.simulate.loads import Dispatcher, ServedGroup, batches_in_flight
 from inferprof.simulate.prefill_pool import PrefillPool
 from inferprof.simulate.scheduler import Policy
 
@@ -24,7 +24,7 @@ class Simulation:
     replica: Replica
     prefill_replica: Replica | None
     policy: Policy
-    served: list[Served]
+    served: list[ServedGroup]
     batches: int
     """In flight in one pipeline."""
     fits: bool
@@ -69,15 +69,13 @@ def simulate(case: Case, catalogue: Catalogue, arrivals: Sequence[Arrival] = ())
         case = replace(case, kv_dtype="fp8")
         changes.append("NVFP4 checkpoints usually ask for an fp8 KV cache, so this is for one.")
     replica, notes = _replica(case, catalogue, length)
-    pipelines, at_once = (
-        replica.layout.dp * case.replicas,
-        len(arrivals) or case.concurrency or 2**62,
-    )
-    places = case.max_batch_size or framework.max_batch_size
-    batches = min(replica.layout.pp, places, ceil(at_once / pipelines))
     kv_tokens, request_tokens = replica.room(length, catalogue.memory_share(case, replica))
+    pipelines, at_once = replica.layout.dp * case.replicas, len(arrivals) or case.concurrency
+    filled = ceil(at_once / pipelines) if at_once else inf
+    most = min(replica.layout.pp, filled, kv_tokens / (length + request_tokens))
+    batches, places = batches_in_flight(most, case.max_batch_size or framework.max_batch_size)
     policy = Policy(
-        max_batch_size=places // batches,
+        max_batch_size=places,
         max_step_tokens=case.max_step_tokens or framework.max_step_tokens,
         kv_tokens=kv_tokens / batches,
         request_tokens=request_tokens,
@@ -93,7 +91,8 @@ def simulate(case: Case, catalogue: Catalogue, arrivals: Sequence[Arrival] = ())
         notes += _too_large(each, length, catalogue.memory_share(case, each))
     timer = catalogue.timer(replica, case, case.draft_tokens)
     pool = partial(PrefillPool, reader, case, catalogue) if reader else None
-    served = Server(case, policy, timer, min(pipelines * batches, at_once), pool).serve(arrivals)
+    groups = min(pipelines * batches, at_once or pipelines * batches)
+    served = Dispatcher(case, policy, timer, groups, pool).serve(arrivals)
     return Simulation(
         case, replica, reader, policy, served, batches, not notes, notes + changes, arrivals, length
     )

@@ -1,7 +1,7 @@
 """A capture with something changed: what was measured is kept, and scaled by the cost model."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypedDict
 
 from inferprof.analysis.whatif.changes import Changes, parse_changes
@@ -9,13 +9,12 @@ from inferprof.analysis.whatif.curves import Times
 from inferprof.analysis.whatif.doubts import doubts
 from inferprof.analysis.whatif.measured import measured_steps
 from inferprof.analysis.whatif.ranks import changed_ranks
-from inferprof.analysis.whatif.replay import Outcome, Served, outcome, replay, served_requests
-from inferprof.analysis.whatif.server import Server
-from inferprof.analysis.whatif.speedups import Factors, sped, time_factors
+from inferprof.analysis.whatif.replay import Outcome, outcome, replay, served_requests
+from inferprof.analysis.whatif.server import Rerun, Server
+from inferprof.analysis.whatif.speedups import sped, time_factors
 from inferprof.capture.schema import PHASES
 from inferprof.errors import InputError
 from inferprof.limits.model import Batch
-from inferprof.simulate.scheduler import Run, Scheduler
 from inferprof.table import Table
 from inferprof.views import Views
 
@@ -62,14 +61,20 @@ def whatif(views: Views, typed: Mapping[str, Any]) -> WhatIf:
     replayed: list[Batch] = []
     if can_replay:
         server = Server(views, ranks, requests)
-        latencies, runs = _served_again(requests, server, changes, factors)
-        replayed = [server.formed(run.prefill, run.decodes, run.kv_tokens)[1] for run in runs]
+        old, new = Rerun(server, Changes()), Rerun(server, changes, factors)
+        before = replay(requests, old.groups, Changes(), old.policy.max_step_tokens)
+        after = replay(requests, new.groups, changes, new.policy.max_step_tokens)
+        after = after._replace(tokens_per_s=new.copies * after.tokens_per_s)
+        latencies = _latencies(outcome(requests), before, after)
+        replayed = [server.formed(run.prefill, run.decodes, run.kv_tokens)[1] for run in new.runs]
         if changes.of_schedule:
-            predicted = _means(server.steps_of(runs, factors))
+            predicted = _means(new.steps())
+        assumptions += server.assumptions()
     elif changes.of_schedule:
         raise InputError(
             f"--set {changes.of_schedule[0]} needs a capture with whole requests, and with the "
-            "token counts of steps that read prompts and that decode. Try batch or context."
+            "token counts of steps that read prompts and that decode, in one pool. "
+            "Try batch or context."
         )
     assumptions += dict.fromkeys(doubts(views, ranks, changes, replayed))
     rows = _rows(measured, predicted, latencies)
@@ -77,28 +82,6 @@ def whatif(views: Views, typed: Mapping[str, Any]) -> WhatIf:
         assumptions.append(f"It is not known which modules {changes.fix} would shorten.")
         rows = (row | {"predicted_us": None} if row["module"] else row for row in rows)
     return WhatIf(Table.of(WhatIfRow, rows), assumptions)
-
-
-def _served_again(
-    requests: Sequence[Served], server: Server, changes: Changes, factors: Factors
-) -> tuple[dict[str, float | None], list[Run]]:
-    """The latencies, and the steps that the changed server takes."""
-    groups, policy = server.pipelines * server.batches, server.policy
-    old = [Scheduler(policy, server.timer()) for _ in range(groups)]
-    before = replay(requests, old, Changes(), policy.max_step_tokens)
-    places = changes.max_batch_size and max(changes.max_batch_size // server.batches, 1)
-    policy = policy._replace(
-        max_batch_size=places or changes.batch or policy.max_batch_size,
-        max_step_tokens=changes.max_step_tokens or policy.max_step_tokens,
-    )
-    # Unless a load is given, each data-parallel group keeps its own.
-    growth = (changes.dp or server.dp) / server.dp
-    if changes.among("concurrency", "rate"):
-        groups, growth = max(round(groups * growth), 1), 1
-    new = [Scheduler(policy, server.timer(factors)) for _ in range(groups)]
-    after = replay(requests, new, changes, policy.max_step_tokens)
-    after = after._replace(tokens_per_s=growth * after.tokens_per_s)
-    return _latencies(outcome(requests), before, after), [run for each in new for run in each.runs]
 
 
 def _means(steps: Iterable[tuple[str, float, Times, float]]) -> Means:

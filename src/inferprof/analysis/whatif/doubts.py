@@ -19,7 +19,7 @@ def doubts(
 ) -> Iterator[str]:
     """`replayed` has the steps that the scheduler formed, if the capture has requests."""
     steps = [step for rank in ranks for step in rank.steps]
-    yield from _of_pipeline(views, ranks)
+    yield from _of_pipeline(views, ranks, changes)
     sizes = changes.among("batch", "context")
     if not (sizes or changes.of_hardware or changes.of_schedule):
         return
@@ -42,15 +42,14 @@ def doubts(
             yield from _lack_of_room(rank.after, [*own, *replayed])
 
 
-def _of_pipeline(views: Views, ranks: Sequence[ChangedRank]) -> Iterator[str]:
+def _of_pipeline(views: Views, ranks: Sequence[ChangedRank], changes: Changes) -> Iterator[str]:
     stages = rank_layouts(views)[ranks[0].steps[0].rank].layout.pp
     if stages > len({rank.stage for rank in ranks}):
         yield "The pipeline's stages that are not recorded are taken to stay as they are."
+    elif stages > 1 and changes.of_schedule:
+        yield "The pipeline is taken to have no more batches in flight than it had."
     elif stages > 1:
-        yield (
-            "A stage's wait for the others does not follow their changed times. "
-            "TTFT and TPOT change by the time of all stages' kernels."
-        )
+        yield "In the steps, a stage's wait for the others does not follow their changed times."
 
 
 def _lack_of_room(modelled: Modelled, batches: Sequence[Batch]) -> Iterator[str]:

@@ -21,6 +21,8 @@ from inferprof.views.target.layout import rank_layouts
 from inferprof.views.target.model import served_models
 from inferprof.views.target.named_model import chosen_dtypes, named_config
 
+WAITS = (IDLE, "communication")
+"""The modules in which a pipeline's stage waits for the others."""
 _MOST_STEPS_COSTED = 2000
 """Among more, steps of nearly the same contexts change by the same factors."""
 
@@ -48,8 +50,9 @@ class ChangedRank:
 
     @property
     def knows_both_phases(self) -> bool:
-        batches = [step.batch for step in self.steps if step.batch]
-        return any(b.prefill.tokens for b in batches) and any(b.decode.tokens for b in batches)
+        """On one rank. Separate pools for prefill and decode are not replayed."""
+        reading = {step.rank for step in self.steps if step.batch and step.batch.prefill.tokens}
+        return any(s.batch and s.batch.decode.tokens and s.rank in reading for s in self.steps)
 
     def times_us(self, batch: Batch, modelled: Modelled | None) -> Times:
         return self._curves(batch, modelled) | self._new_collectives(batch, modelled)
@@ -58,8 +61,7 @@ class ChangedRank:
         return self._mean_step.length_us(times_us)
 
     def working_us(self, times_us: Times) -> float:
-        """Without the time in which a pipeline's stage waits for the others."""
-        return self.length_us(times_us | dict.fromkeys((IDLE, "communication"), 0.0))
+        return self.length_us(times_us | dict.fromkeys(WAITS, 0.0))
 
     def changed(self, step: MeasuredStep) -> Times:
         if step.batch is None or not self._changes_batches:

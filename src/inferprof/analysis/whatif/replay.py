@@ -56,7 +56,15 @@ def outcome(requests: Sequence[Served]) -> Outcome:
 
 
 def most_in_flight(requests: Sequence[Served]) -> int:
-    events = [(r.start_ms, 1) for r in requests] + [(r.start_ms + r.e2e_ms, -1) for r in requests]
+    return _most_at_once([(r.start_ms, r.start_ms + r.e2e_ms) for r in requests])
+
+
+def most_decoding(requests: Sequence[Served]) -> int:
+    return _most_at_once([(r.start_ms + r.ttft_ms, r.start_ms + r.e2e_ms) for r in requests])
+
+
+def _most_at_once(periods: Sequence[tuple[float, float]]) -> int:
+    events = [(start, 1) for start, _ in periods] + [(end, -1) for _, end in periods]
     return max(accumulate(change for _, change in sorted(events)))
 
 

@@ -22,6 +22,8 @@ _SAVES_IN = {
     "tiny_kernels": SMALL_MODULES,
 }
 _LEAST_LEFT_SHARE = 1e-3
+_PLACED_SHARE = 0.9
+"""Of a saving. If its modules take less time, it must lie elsewhere."""
 Factors = Mapping[tuple[str, str], float]
 """What is left of each time, by phase and module."""
 
@@ -58,11 +60,10 @@ def time_factors(
         for step in (step for step in steps if step.phase in phases):
             for name, time_us in step.times_us.items():
                 spent_us[name] += time_us
-        chosen = [
-            name for name in ([own] if own else _SAVES_IN.get(changes.fix, ())) if name in spent_us
-        ]
-        is_spread |= not chosen and len(modules) > 1
-        chosen = chosen or modules
+        named = [own] if own else _SAVES_IN.get(changes.fix, ())
+        chosen = [name for name in named if name in spent_us]
+        if sum(spent_us[name] for name in chosen) < _PLACED_SHARE * saving_us:
+            chosen, is_spread = modules, len(modules) > 1
         left = max(1 - saving_us / (sum(spent_us[name] for name in chosen) or 1), _LEAST_LEFT_SHARE)
         for key in ((str(phase), name) for phase in phases for name in chosen):
             factors[key] *= left
