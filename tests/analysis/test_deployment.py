@@ -8,6 +8,7 @@ from support.limits import toy_chip, toy_model
 from support.runs import write_benchmark
 from support.service_files import event, write_raw
 
+import inferprof
 from inferprof.analysis.deployment import deployment, deployment_lines
 
 
@@ -104,3 +105,13 @@ def test_requests_alone_get_limits(cli, tmp_path):
     limits, beaten = deployment_lines(views_of(path, **target))
     assert "alone on 1 x toy" in limits
     assert "beat a limit: 1." in beaten
+
+
+@pytest.mark.parametrize(("later_s", "duration_s"), [(0.5, 4.5), (4, 8), (60, 8)])
+def test_benchmarks_that_ran_at_once_count_that_time_once(tmp_path, later_s, duration_s):
+    for name, first_s in (("a", 1000), ("b", 1000 + later_s)):  # Each lasts 4 s.
+        write_benchmark(
+            tmp_path / f"{name}.json", [9] * 4, starts_s=[first_s + n for n in range(4)]
+        )
+    served = inferprof.open(tmp_path).report()["requests"]
+    assert (served["duration_s"], served["requests_per_s"]) == (duration_s, 8 / duration_s)

@@ -124,6 +124,14 @@ def test_a_token_passes_through_every_stage(tmp_path):
     assert row["measured_tpot_ms"] - row["predicted_tpot_ms"] == pytest.approx(0.09, rel=0.01)
 
 
+def test_a_slow_module_of_one_stage_is_not_averaged_over_all(tmp_path):
+    pipeline = served(tmp_path / "run", [f"dp0_pp{n}_tp0_rank{n}" for n in (0, 1)], stages=2)
+    found = (row for row in pipeline.findings() if row["evidence"].get("module") == "lm_head")
+    head = next(found)
+    assert "It takes 100.00 us a step" in head["detail"]
+    assert head["saving_us"] == pytest.approx(1200 - head["evidence"]["reachable_us"])
+
+
 def test_replayed_steps_verify_as_many_tokens_as_the_measured_ones(tmp_path):
     profile = served(tmp_path / "run", ["rank0"], drafts=3)
     by_scheduler = decode_step(profile, {"concurrency": 2 * CLIENTS})

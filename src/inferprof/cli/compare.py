@@ -121,7 +121,8 @@ def _apply_gate(rows: list[dict[str, Any]], percent: float, *, require_verdict: 
         note(f"Passed: no slowdown over {percent:g}% is shown.")
         return
     cause = outcome.refusal or (
-        f"too few comparable samples to rule out a slowdown over {percent:g}%. Record longer runs."
+        f"too few comparable samples to rule out a slowdown over {percent:g}%. "
+        "Record longer runs of the same work."
     )
     if require_verdict:
         note(f"NO VERDICT: {cause}")

@@ -38,14 +38,14 @@ def gate(rows: Sequence[Comparison], percent: float) -> Outcome:
 
     sampled = [row for row in judged if row["verdict"] not in (TOO_FEW_SAMPLES, NOT_COMPARABLE)]
     regressions = [row for row in sampled if is_over(row) and row["verdict"] == SLOWER]
-    if not sampled and (over := [row for row in judged if is_over(row)]):
-        regressions = [row for row in over if (row["diff_share"] or 0) >= _UNMISTAKABLE_SHARE]
-        if not regressions:
-            refusal = (
-                f"--fail-over cannot tell a slowdown of {over[0]['diff_share']:.1%} from noise "
-                "with a single sample. Record several steps or requests in both runs."
-            )
-            return Outcome([], [], judged, refusal)
+    lone = [row for row in judged if row not in sampled and is_over(row)]
+    regressions += [row for row in lone if (row["diff_share"] or 0) >= _UNMISTAKABLE_SHARE]
+    if lone and not sampled and not regressions:
+        refusal = (
+            f"--fail-over cannot tell a slowdown of {lone[0]['diff_share']:.1%} from noise "
+            "with a single sample. Record several steps or requests in both runs."
+        )
+        return Outcome([], [], judged, refusal)
 
     def hides_a_slowdown(row: Comparison) -> bool:
         """Whether the interval is so wide that "within noise" says little."""

@@ -12,10 +12,12 @@ from inferprof.capture.intervals import Integers
 
 _TOKENS_RATIO = 1.05
 _CONTEXT_RATIO = 1.2
+_OUTWEIGHED_RATIO = 1.5
 _WARM_UP_RATIO = 2
 # Coarser keys are tried where a finer one would leave out more than this share of the pairs.
 _TOLERATED_LOSS = 0.5
-_KEY_SETS = (("size", "tokens", "last", "context"), ("size", "tokens", "last"), ("size", "tokens"))
+_WORK = ("size", "tokens", "outweighed")
+_KEY_SETS = ((*_WORK, "last", "context"), (*_WORK, "last"), _WORK)
 
 
 @dataclass(frozen=True)
@@ -41,19 +43,23 @@ class Match(NamedTuple):
 
 
 def steps_of(samples: Samples, chosen: Integers, time_us: Floats) -> Steps:
+    tokens = samples.total("prefill_tokens", "decode_tokens")
+    fullest_ratio = np.fmax(samples.largest("fullest_tokens") / tokens, 1)
     keys = {
         "size": samples.largest("requests"),
-        "tokens": _bucket(samples.total("prefill_tokens", "decode_tokens"), _TOKENS_RATIO),
+        "tokens": _bucket(tokens, _TOKENS_RATIO),
+        # A data-parallel group waits for the fullest one, if they communicate.
+        "outweighed": np.log(fullest_ratio) // math.log(_OUTWEIGHED_RATIO),
         "context": _bucket(samples.total("prefill_kv_tokens", "decode_kv_tokens"), _CONTEXT_RATIO),
         # It lacks the gap that follows every other step, which would favour a short capture.
-        "last": (samples.step == samples.step.max()).astype(np.float64),
+        "last": samples.largest("is_last"),
     }
     batch = _groups(np.column_stack([keys["size"], keys["tokens"]])[chosen])
-    alike = chosen[1:][batch[1:] == batch[0]]
-    warm_ups = int(
-        len(alike) > 1 and time_us[chosen[0]] > _WARM_UP_RATIO * np.median(time_us[alike])
-    )
-    kept = chosen[warm_ups:]
+    first = samples.step[chosen] == samples.step[chosen[0]]  # one on each server
+    alike = chosen[~first & (batch == batch[0])]
+    usual_us = np.median(time_us[alike]) if len(alike) > 1 else np.inf
+    slow = first & (batch == batch[0]) & (time_us[chosen] > _WARM_UP_RATIO * usual_us)
+    kept, warm_ups = chosen[~slow], int(slow.sum())
     return Steps(kept, samples.step[kept], {name: keys[name][kept] for name in keys}, warm_ups)
 
 

@@ -12,10 +12,10 @@ from inferprof.views import Views
 from inferprof.views.steps.rows import has_step_limits, step_keys
 from inferprof.views.steps.stages import Kind, stage_times
 
-_SHARED_BY_RANKS = "scheduler, step, phase, requests, prefill_tokens"
+_SHARED_BY_RANKS = "instance, scheduler, step, phase, requests, prefill_tokens"
 _FIGURES = (
     *("requests", "prefill_tokens", "decode_tokens", "prefill_kv_tokens", "decode_kv_tokens"),
-    *("kernels", "duration_us", "busy_us", "idle_us", "limit_us"),
+    *("kernels", "duration_us", "busy_us", "idle_us", "limit_us", "fullest_tokens", "is_last"),
 )
 
 
@@ -127,6 +127,11 @@ def _numbered_steps(views: Views) -> str:
     return f"""
         SELECT rank, step, phase, {figures}, dense_rank() OVER (ORDER BY first) - 1 AS sample
         FROM (SELECT *, min(place) OVER (PARTITION BY {_SHARED_BY_RANKS}) AS first
-            FROM (SELECT *, row_number() OVER (ORDER BY step, rank, start_ns, device) AS place
-                FROM {steps} WHERE duration_us NOT NULL))
+            FROM (
+                SELECT *, row_number() OVER (ORDER BY step, rank, start_ns, device) AS place,
+                    step = max(step) OVER (PARTITION BY instance) AS is_last,
+                    if(communication_us > 0, max(prefill_tokens + decode_tokens)
+                        OVER (PARTITION BY instance, stage, step), NULL) AS fullest_tokens
+                FROM {steps} JOIN (SELECT rank, instance, stage FROM rank_layouts) USING (rank)
+                WHERE duration_us NOT NULL))
         ORDER BY place"""

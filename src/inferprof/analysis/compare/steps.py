@@ -176,9 +176,17 @@ def _batches(side: _Side, rows: Integers) -> str:
     if not len(rows):
         return "no such steps"
     phrases = []
-    for label, column in (("batch size", "requests"), ("prompt tokens", "prefill_tokens")):
-        counts = side.samples.largest(column)[rows]
-        if len(counts := counts[counts > 0]):
-            ends = dict.fromkeys(f"{end:,.0f}" for end in (counts.min(), counts.max()))
+    requests, prompts, decodes, fullest = (
+        side.samples.largest(column)[rows]
+        for column in ("requests", "prefill_tokens", "decode_tokens", "fullest_tokens")
+    )
+    sizes = {"batch size": requests, "prompt tokens": prompts}
+    if (decodes > requests).any():
+        sizes["verified tokens"] = decodes
+    if (fullest > prompts + decodes).any():
+        sizes["tokens in the fullest data-parallel group"] = fullest
+    for label, counts in sizes.items():
+        if len(known := counts[counts > 0]):
+            ends = dict.fromkeys(f"{end:,.0f}" for end in (known.min(), known.max()))
             phrases.append(f"{label} {' to '.join(ends)}")
     return ", ".join(phrases) or f"{len(rows):,}"

@@ -90,7 +90,14 @@ def findings(views: Views) -> list[FindingRow]:
 
 def finding_notices(views: Views) -> list[Notice]:
     message = "Events are missing, so findings that rest on gaps or on batch sizes are withheld."
-    return [note("findings_withheld", message)] * _is_incomplete(views)
+    notices = [note("findings_withheld", message)] * _is_incomplete(views)
+    if (servers := views.value("SELECT count(DISTINCT instance) FROM devices")) > 1:
+        message = (
+            f"Most findings are about the mean device of all {servers} servers, so a fault in few "
+            "of them counts less or is missed. Open one server's files alone for its findings."
+        )
+        notices.append(note("findings_averaged", message, servers))
+    return notices
 
 
 @cached_per_capture

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from operator import itemgetter
 from statistics import fmean
 from typing import Any, NamedTuple, TypedDict
 
@@ -46,8 +45,6 @@ class Extent(NamedTuple):
     """Of each rank. Those with kernels and those without may be recorded for unlike times."""
     steps_by_phase: Counter[str]
     """Those that ranks share count once."""
-    devices_by_phase: Counter[str]
-    """Of those with kernels. A phase may run in one pool only."""
 
 
 class Run:
@@ -144,14 +141,8 @@ def _extent(views: Views) -> Extent:
         devices,
         stepping,
         _recorded_us(run),
-        _by_phase(run.steps, "step"),
-        _by_phase(run.device_steps, "rank", "device"),
+        Counter(phase for phase, _ in {(step["phase"], step["step"]) for step in run.steps}),
     )
-
-
-def _by_phase(steps: _Records, *columns: str) -> Counter[str]:
-    """How many different values the columns have."""
-    return Counter(phase for phase, *_ in set(map(itemgetter("phase", *columns), steps)))
 
 
 def _recorded_us(run: Run) -> list[list[float]]:

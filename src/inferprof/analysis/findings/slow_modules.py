@@ -25,15 +25,19 @@ def slow_modules(run: Run) -> Iterator[Finding]:
     rows = sorted(
         filter(worth_tuning, module_rows(run.views)), key=lambda row: -(row["gain_us"] or 0)
     )
-    for row in rows[:_MOST]:
-        gain_us = (row["gain_us"] or 0) / (run.extent.devices_by_phase[row["phase"]] or run.devices)
-        if gain_us >= _SHARE * run.whole_us:
-            yield _finding(row, gain_us)
+    for row in (row for row in rows[:_MOST] if (row["gain_us"] or 0) >= _SHARE * run.whole_us):
+        # In a pipeline, only some stages may hold a module.
+        holders, steps = run.views.rows(
+            f"""SELECT count(DISTINCT (rank, device)) AS devices, count(step) AS steps
+            FROM module_limits WHERE phase = '{row["phase"]}' AND module = '{row["module"]}'"""
+        )[0].values()
+        if (gain_us := (row["gain_us"] or 0) / holders) >= _SHARE * run.whole_us:
+            yield _finding(row, gain_us, steps or 1)
 
 
-def _finding(row: ModuleRow, gain_us: float) -> Finding:
+def _finding(row: ModuleRow, gain_us: float, steps: int) -> Finding:
     reachable_us, limit_us = row["reachable_us"] or 0, row["limit_us"] or 0
-    measured_us, steps = reachable_us + (row["gain_us"] or 0), row["steps"] or 1
+    measured_us = reachable_us + (row["gain_us"] or 0)
     detail = (
         f"It takes {duration(measured_us / steps)}{' a step' * bool(row['steps'])}. Good kernels "
         f"reach {duration(reachable_us / steps)}, and the limit is {duration(limit_us / steps)}"

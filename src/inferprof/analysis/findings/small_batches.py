@@ -26,7 +26,10 @@ def small_batches(run: Run) -> Iterator[Finding]:
         return
     batch = fmean(step["requests"] or 0 for step in steps)
     waiting = fmean(step["waiting"] for step in steps) if recorded else None
-    detail = f"Decode steps ran a mean batch of {batch:.1f}"
+    are_all = recorded or len(steps) == sum(step["phase"] == "decode" for step in run.device_steps)
+    detail = (
+        f"{'Decode' if are_all else 'The smallest decode'} steps ran a mean batch of {batch:.1f}"
+    )
     detail += f" while {waiting:.1f} requests waited." if recorded else "."
     if chips(run.views):
         detail += f" This chip takes about {full:,.0f} before arithmetic limits it."

@@ -69,7 +69,7 @@ def _distribution(views: Views, metric: str) -> Figures:
 
 
 def _duration_s(views: Views) -> float | None:
-    """A benchmark's own figure, or else the time in which requests are seen."""
+    """Benchmarks' own figures, less their overlap, or else the time in which requests are seen."""
     duration_s: float | None = views.value(
         """
         WITH open AS (SELECT id FROM requests WHERE arrival_ns IS NULL OR end_ns IS NULL),
@@ -77,9 +77,15 @@ def _duration_s(views: Views) -> float | None:
             SELECT arrival_ns AS from_ns, coalesce(end_ns, first_token_ns) AS to_ns FROM requests
             UNION ALL
             SELECT start_ns, start_ns + host_ns FROM steps WHERE (rank, step) IN (
-                SELECT rank, step FROM step_requests WHERE request IN (FROM open)))
+                SELECT rank, step FROM step_requests WHERE request IN (FROM open))),
+        repeated AS (
+            SELECT greatest(least(period[2], max(period[2]) OVER earlier) - period[1], 0)
+                * (count(*) OVER earlier > 0)::INT AS seconds
+            FROM (SELECT value::DOUBLE[] AS period FROM metadata WHERE key = 'period_s')
+            WINDOW earlier AS (ORDER BY period ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))
         SELECT nullif(coalesce(
-            (SELECT sum(value::DOUBLE) FROM metadata WHERE key = 'duration_s'),
+            (SELECT sum(value::DOUBLE) FROM metadata WHERE key = 'duration_s')
+                - (SELECT coalesce(sum(seconds), 0) FROM repeated),
             (max(to_ns) - min(from_ns)) / 1e9), 0)
         FROM seen"""
     )

@@ -56,6 +56,10 @@ def read(source: Source, part: Part) -> None:
             part.add("requests", **request)
         if run.duration:
             part.add("metadata", key="duration_s", value=repr(run.duration))
+            # Times that count from 0 are not those of a clock that other runs share.
+            timed = zip_longest(run.start_times, run.errors)
+            if began := min((at for at, error in timed if at is not None and not error), default=0):
+                part.add("metadata", key="period_s", value=repr([began, began + run.duration]))
     if len(runs) > 1:
         message = f"{source.path.name} holds {len(runs)} runs. Percentiles are of all together."
         part.warn("several_runs", message, len(runs))

@@ -1,0 +1,53 @@
+"""Comparisons of captures with several servers, or with data-parallel groups."""
+
+import pytest
+from support.runs import decode, prefill, write_steps
+
+import inferprof
+
+GATHER = "ncclDevKernel_AllGather"
+
+
+def step_row(folder, baseline):
+    rows = inferprof.open(folder).compare(inferprof.open(baseline))
+    return next(row for row in rows if row["level"] == "step")
+
+
+def write_servers(folder, *lengths_us):
+    for number, length_us in enumerate(lengths_us):
+        (own := folder / f"server{number}").mkdir(parents=True)
+        steps = [decode({"gemm": length_us}, context=100 * 10**number)] * 9
+        write_steps(own / "rank0.json", steps, rank=0, gap_us=0)
+    return folder
+
+
+def test_a_slower_server_does_not_hide_behind_one_with_longer_steps(tmp_path):
+    baseline = write_servers(tmp_path / "a", 100, 1000)
+    row = step_row(write_servers(tmp_path / "b", 300, 1000), baseline)
+    assert (row["diff_us"], row["verdict"]) == (pytest.approx(200 / 2), "slower")
+
+
+def write_groups(folder, *batches):
+    """Each group takes 10 us a request, and then waits for the fullest."""
+    folder.mkdir()
+    for rank, batch in enumerate(batches):
+        kernels = {"gemm": 10 * batch, GATHER: 5 + 10 * (max(batches) - batch)}
+        steps = [decode(kernels, batch)] * 9
+        write_steps(folder / f"dp{rank}_pp0_tp0_rank{rank}.json", steps, rank=rank)
+    return folder
+
+
+def test_waiting_for_a_fuller_group_is_other_work_and_no_slowdown(tmp_path):
+    row = step_row(write_groups(tmp_path / "b", 8, 32), write_groups(tmp_path / "a", 8, 8))
+    assert row["verdict"] == "not comparable"
+    assert "tokens in the fullest data-parallel group 32" in row["note"]
+
+
+def test_one_much_slower_prefill_fails_the_gate_beside_unchanged_decode_steps(cli, tmp_path):
+    old, new = (
+        write_steps(
+            tmp_path / f"{us}.json", [prefill({"gemm": us}, 500), *[decode({"gemm": 50})] * 9]
+        )
+        for us in (1000, 3000)
+    )
+    assert cli("compare", old, new, "--fail-over", 5).status == 1
