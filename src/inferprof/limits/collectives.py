@@ -123,8 +123,11 @@ def _legs(
     return legs
 
 
-def step_collectives(model: Model, batch: Batch) -> list[Collective]:
-    """Those of one rank in one step, as vLLM and SGLang arrange them."""
+def step_collectives(model: Model, batch: Batch, mean: Batch | None = None) -> list[Collective]:
+    """Those of one rank in one step, as vLLM and SGLang arrange them.
+
+    `mean` is the batch of the mean data-parallel group, if the groups differ.
+    """
     layout, number_bytes = model.layout, element_bytes(model.activation_dtype)
     hidden_bytes = batch.tokens * model.hidden * number_bytes
     summing = Collective("all_reduce", "all_reduce", layout.tp, hidden_bytes)
@@ -133,7 +136,7 @@ def step_collectives(model: Model, batch: Batch) -> list[Collective]:
     calls = Counter({summing: sums + (model.stage == 0)})
     if layout.dp > 1:
         for layer in model.layers:
-            calls.update(_to_experts_and_back(model, layer, batch.tokens))
+            calls.update(_to_experts_and_back(model, layer, batch.tokens, (mean or batch).tokens))
     for head in model.operators:
         if isinstance(head, Linear) and head.is_head:
             logits_bytes = batch.sampled_tokens * head.outputs * layout.tp * number_bytes
@@ -145,21 +148,24 @@ def step_collectives(model: Model, batch: Batch) -> list[Collective]:
     return [each._replace(calls=count) for each, count in calls.items() if each.group_size > 1]
 
 
-def _to_experts_and_back(model: Model, layer: Layer, tokens: int) -> Iterator[Collective]:
+def _to_experts_and_back(
+    model: Model, layer: Layer, tokens: int, mean_tokens: float
+) -> Iterator[Collective]:
     """With data-parallel attention, a layer's experts serve the tokens of all groups."""
     routed = (each for each in layer.operators if isinstance(each, Linear) and each.experts > 1)
     if (experts := next(routed, None)) is None:
         return
     layout, dtype = model.layout, model.activation_dtype
     if layout.expert_tp > 1:
-        all_bytes = layout.dp * tokens * experts.inputs * element_bytes(dtype)
+        all_bytes = layout.dp * mean_tokens * experts.inputs * element_bytes(dtype)
         for operation in ("all_gather", "reduce_scatter"):
             span = layout.tp * layout.dp
             yield Collective("communication", operation, layout.dp, all_bytes, span=span)
         return
-    # A token goes once to each rank that has any of its experts.
+    # A token goes once to each rank that has any of its experts. A rank sends its own tokens
+    # and receives the mean group's, both at once.
     copies = layout.ep * (1 - (1 - 1 / layout.ep) ** experts.experts_per_token)
-    numbers = tokens / layout.tp * copies * experts.inputs
+    numbers = max(tokens, mean_tokens) / layout.tp * copies * experts.inputs
     sent = min(experts.precision.multiplied, dtype, key=BITS.__getitem__)
     yield Collective("dispatch", "dispatch", layout.ep, numbers * element_bytes(sent))
     yield Collective("combine", "combine", layout.ep, numbers * element_bytes(dtype))

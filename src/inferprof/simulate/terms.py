@@ -82,7 +82,9 @@ class StepTerms:
                 yield from self._linear(linear, layers, batch)
         for stage in self.stages:
             yield from self._collectives(stage, batch)
-            moved_bytes = sum(each.moved_bytes for each in small_traffic(stage, batch).values())
+            moved_bytes = sum(
+                each.moved_bytes for each in small_traffic(stage, batch, batch).values()
+            )
             pass_us = 1e6 * moved_bytes / self.chip.memory_bytes_per_s
             yield Term("small_kernels", "small_kernel_passes", pass_us)
         yield Term("small_kernels", "small_kernel_us", self.small_kernels)

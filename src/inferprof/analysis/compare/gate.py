@@ -39,7 +39,9 @@ def gate(rows: Sequence[Comparison], percent: float) -> Outcome:
     sampled = [row for row in judged if row["verdict"] not in (TOO_FEW_SAMPLES, NOT_COMPARABLE)]
     regressions = [row for row in sampled if is_over(row) and row["verdict"] == SLOWER]
     lone = [row for row in judged if row not in sampled and is_over(row)]
-    regressions += [row for row in lone if (row["diff_share"] or 0) >= _UNMISTAKABLE_SHARE]
+    large = [row for row in lone if (row["diff_share"] or 0) >= _UNMISTAKABLE_SHARE]
+    # Beside better evidence, a lone step must be known to have done the same work.
+    regressions += [row for row in large if not (sampled and row["note"])]
     if lone and not sampled and not regressions:
         refusal = (
             f"--fail-over cannot tell a slowdown of {lone[0]['diff_share']:.1%} from noise "

@@ -12,7 +12,7 @@ from inferprof.capture.intervals import Integers
 
 _TOKENS_RATIO = 1.05
 _CONTEXT_RATIO = 1.2
-_OUTWEIGHED_RATIO = 1.5
+_OUTWEIGHED_RATIO = 1.2
 _WARM_UP_RATIO = 2
 # Coarser keys are tried where a finer one would leave out more than this share of the pairs.
 _TOLERATED_LOSS = 0.5
@@ -44,23 +44,28 @@ class Match(NamedTuple):
 
 def steps_of(samples: Samples, chosen: Integers, time_us: Floats) -> Steps:
     tokens = samples.total("prefill_tokens", "decode_tokens")
-    fullest_ratio = np.fmax(samples.largest("fullest_tokens") / tokens, 1)
+    fullest = samples.largest("fullest_tokens")
     keys = {
         "size": samples.largest("requests"),
         "tokens": _bucket(tokens, _TOKENS_RATIO),
-        # A data-parallel group waits for the fullest one, if they communicate.
-        "outweighed": np.log(fullest_ratio) // math.log(_OUTWEIGHED_RATIO),
+        # A data-parallel group waits for the fullest one, if they share their experts.
+        "outweighed": np.where(
+            fullest > _OUTWEIGHED_RATIO * tokens, _bucket(fullest, _OUTWEIGHED_RATIO), 0
+        ),
         "context": _bucket(samples.total("prefill_kv_tokens", "decode_kv_tokens"), _CONTEXT_RATIO),
         # It lacks the gap that follows every other step, which would favour a short capture.
         "last": samples.largest("is_last"),
     }
-    batch = _groups(np.column_stack([keys["size"], keys["tokens"]])[chosen])
-    first = samples.step[chosen] == samples.step[chosen[0]]  # one on each server
-    alike = chosen[~first & (batch == batch[0])]
-    usual_us = np.median(time_us[alike]) if len(alike) > 1 else np.inf
-    slow = first & (batch == batch[0]) & (time_us[chosen] > _WARM_UP_RATIO * usual_us)
-    kept, warm_ups = chosen[~slow], int(slow.sum())
+    series = samples.largest("series")[chosen]
+    batch = _groups(np.column_stack([series, keys["size"][chosen], keys["tokens"][chosen]]))
+    firsts = np.unique(series, return_index=True)[1]
+    slow = [first for first in firsts if _warms_up(time_us[chosen[batch == batch[first]]])]
+    kept, warm_ups = np.delete(chosen, slow), len(slow)
     return Steps(kept, samples.step[kept], {name: keys[name][kept] for name in keys}, warm_ups)
+
+
+def _warms_up(times_us: Floats) -> bool:
+    return len(times_us) > 2 and bool(times_us[0] > _WARM_UP_RATIO * np.median(times_us[1:]))
 
 
 def match(old: Steps, new: Steps) -> Match | None:

@@ -12,10 +12,19 @@ from inferprof.views import Views
 from inferprof.views.steps.rows import has_step_limits, step_keys
 from inferprof.views.steps.stages import Kind, stage_times
 
-_SHARED_BY_RANKS = "instance, scheduler, step, phase, requests, prefill_tokens"
+_SHARED_BY_RANKS = "series, scheduler, step, phase, requests, prefill_tokens"
 _FIGURES = (
     *("requests", "prefill_tokens", "decode_tokens", "prefill_kv_tokens", "decode_kv_tokens"),
-    *("kernels", "duration_us", "busy_us", "idle_us", "limit_us", "fullest_tokens", "is_last"),
+    *(
+        "kernels",
+        "duration_us",
+        "busy_us",
+        "idle_us",
+        "limit_us",
+        "fullest_tokens",
+        "is_last",
+        "series",
+    ),
 )
 
 
@@ -119,7 +128,7 @@ class Samples:
 
 
 def _numbered_steps(views: Views) -> str:
-    """Those of known length, each with the number of its sample."""
+    """Those of known length, each with its sample. A series is a data-parallel group's steps."""
     steps = (
         "step_limits" if has_step_limits(views) else "(SELECT *, NULL AS limit_us FROM step_times)"
     )
@@ -129,9 +138,8 @@ def _numbered_steps(views: Views) -> str:
         FROM (SELECT *, min(place) OVER (PARTITION BY {_SHARED_BY_RANKS}) AS first
             FROM (
                 SELECT *, row_number() OVER (ORDER BY step, rank, start_ns, device) AS place,
-                    step = max(step) OVER (PARTITION BY instance) AS is_last,
-                    if(communication_us > 0, max(prefill_tokens + decode_tokens)
-                        OVER (PARTITION BY instance, stage, step), NULL) AS fullest_tokens
-                FROM {steps} JOIN (SELECT rank, instance, stage FROM rank_layouts) USING (rank)
-                WHERE duration_us NOT NULL))
+                    dense_rank() OVER (ORDER BY instance, dp_group) AS series,
+                    step = max(step) OVER (PARTITION BY instance, dp_group) AS is_last
+                FROM {steps} JOIN (SELECT rank, instance FROM rank_layouts) USING (rank)
+                LEFT JOIN group_steps USING (rank, step) WHERE duration_us NOT NULL))
         ORDER BY place"""

@@ -24,36 +24,33 @@ class KvTransfer(TypedDict):
 
 @per_capture
 def kv_transfer(views: Views) -> KvTransfer | None:
-    host_us, handover_us = _host_us(views), _handover_us(views)
+    host_us = max(_covered_us(views, "FROM spans WHERE category = 'kv_transfer'"), default=None)
+    handover_us = _handover_us(views)
     if host_us is None and handover_us is None:
         return None
-    moved = views.rows(
-        """SELECT max(total_ns) / 1000 AS device_us, sum(moved)::BIGINT AS bytes,
-            sum(moved) / nullif(sum(sized_ns), 0) AS gb_per_s
-        FROM (SELECT sum(duration_ns) AS total_ns, sum(bytes) AS moved,
-                sum(duration_ns) FILTER (bytes NOT NULL) AS sized_ns
-            FROM kernels WHERE operation = 'kv_transfer' GROUP BY rank)"""
-    )[0]
+    copies = "FROM kernels WHERE operation = 'kv_transfer'"
+    moved_bytes = views.value(f"SELECT sum(bytes)::BIGINT {copies}")
+    sized_us = sum(_covered_us(views, f"{copies} AND bytes NOT NULL"))
     return KvTransfer(
         host_us=host_us,
-        device_us=moved["device_us"],
-        bytes=moved["bytes"],
-        gb_per_s=moved["gb_per_s"],
+        device_us=max(_covered_us(views, copies), default=None),
+        bytes=moved_bytes,
+        gb_per_s=moved_bytes / sized_us / 1000 if sized_us else None,
         handover_us=handover_us,
     )
 
 
-def _host_us(views: Views) -> float | None:
-    """The ranges nest, so their union counts."""
-    spans = views.arrays(
-        """SELECT coalesce(rank, -1) AS rank, start_ns, start_ns + duration_ns AS end_ns
-        FROM spans WHERE category = 'kv_transfer'"""
+def _covered_us(views: Views, events: str) -> list[float]:
+    """On each rank. Ranges nest and copies overlap, so their union counts."""
+    found = views.arrays(
+        f"""SELECT coalesce(rank, -1) AS rank, start_ns, start_ns + duration_ns AS end_ns
+        {events} AND end_ns NOT NULL"""
     )
     unions = (
-        Coverage(spans["start_ns"][own], spans["end_ns"][own])
-        for own in (spans["rank"] == rank for rank in np.unique(spans["rank"]))
+        Coverage(found["start_ns"][own], found["end_ns"][own])
+        for own in (found["rank"] == rank for rank in np.unique(found["rank"]))
     )
-    return max((float((each.end_ns - each.start_ns).sum() / 1000) for each in unions), default=None)
+    return [float((each.end_ns - each.start_ns).sum() / 1000) for each in unions]
 
 
 def _handover_us(views: Views) -> float | None:

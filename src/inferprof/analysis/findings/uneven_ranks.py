@@ -34,7 +34,9 @@ def uneven_groups(run: Run) -> Iterator[Finding]:
     """A data-parallel group waits for the others in every layer that has experts."""
     found = None
     if run.devices > 1 and _divides(run, "dp"):
-        unequal = f"max(work) >= {_MORE_TOKENS} * avg(work) AND max(work) > 0"
+        unequal = " OR ".join(
+            f"max({n}) >= {_MORE_TOKENS} * nullif(avg({n}), 0)" for n in ("tokens", "work")
+        )
         found = _spread(run, "class IS DISTINCT FROM 'moe'", unequal)
     if found and found["excess_us"] >= _SHARE * run.whole_us:
         detail = (
@@ -71,13 +73,14 @@ def _spread(run: Run, kernels: str, steps: str = "true") -> dict[str, Any] | Non
             WHERE kind = 'compute' AND {kernels} AND {in_steps} GROUP BY ALL),
         batches AS (
             SELECT rank, step, coalesce(prefill_tokens + coalesce(decode_kv_tokens, decode_tokens),
-                if(is_dummy(name), 0, NULL)) AS work FROM steps),
+                if(is_dummy(name), 0, NULL)) AS work, prefill_tokens + decode_tokens AS tokens
+            FROM steps),
         spread AS (
             SELECT instance, stage, max(us) - avg(us) AS excess_us, avg(us) AS mean_us,
                 max((us, rank))[2] AS rank
             FROM own JOIN rank_layouts USING (rank) LEFT JOIN batches USING (rank, step)
             LEFT JOIN step_shifts USING (rank)
-            GROUP BY instance, stage, step + coalesce(shift, 0) HAVING count(*) > 1 AND {steps})
+            GROUP BY instance, stage, step + coalesce(shift, 0) HAVING count(*) > 1 AND ({steps}))
         SELECT sum(excess_us) AS excess_us, sum(mean_us) AS mean_us,
             mode(rank ORDER BY rank) AS rank
         FROM spread GROUP BY instance, stage ORDER BY ALL DESC LIMIT 1"""

@@ -1,9 +1,12 @@
 """What could not be placed in the model, and which layers are not to be believed."""
 
-from inferprof.analysis.modules.table import has_layers, module_rows
+from collections.abc import Sequence
+
+from inferprof.analysis.modules.table import ModuleRow, has_layers, module_rows
 from inferprof.capture.notices import Notice, note, warning
 from inferprof.text.durations import duration
 from inferprof.views import Views, per_model
+from inferprof.views.modules.names import EXPERTS, MIXERS, PROJECTIONS
 
 _WORTH_A_WARNING = 0.05
 
@@ -44,7 +47,23 @@ def module_notices(views: Views) -> list[Notice]:
         )
         level = warning if (worst["share"] or 0) >= _WORTH_A_WARNING else note
         notices.append(level("unplaced_kernels", message, sum(row["count"] for row in unplaced)))
-    return notices + _outlier_notices(views)
+    return notices + _beaten_notices(rows) + _outlier_notices(views)
+
+
+def _beaten_notices(rows: Sequence[ModuleRow]) -> list[Notice]:
+    """Small modules may find their data in the cache, and collectives have notices of their own."""
+    beaten = [
+        row
+        for row in rows
+        if row["module"] in (*PROJECTIONS, *EXPERTS, *MIXERS) and row["limited_us"]
+        if (row["skewed_limit_us"] or row["limit_us"] or 0) > row["limited_us"]
+    ]
+    names = ", ".join(dict.fromkeys(row["module"] for row in beaten))
+    message = (
+        f"Modules that took less than their limit: {names}. Their data may have been in the "
+        "cache, or else the chip, the model or its layout is wrong."
+    )
+    return [note("module_limit_exceeded", message, len(beaten))] * bool(beaten)
 
 
 def _outlier_notices(views: Views) -> list[Notice]:

@@ -59,7 +59,7 @@ class Modelled:
 
     def _without_attention(self, batch: Batch) -> Times:
         times: Times = defaultdict(float)
-        for cost in costs_by_counts(self.model, batch, self.chip):
+        for cost in costs_by_counts(self.model, batch, batch, self.chip):
             times[cost.module] += cost.reachable_us
         for each in step_collectives(self.model, batch):
             times[each.module] += each.calls * (each.reachable_us(self.chip) or 0)

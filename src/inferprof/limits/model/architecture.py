@@ -173,6 +173,13 @@ class Scan:
 
 
 Operator = Linear | Attention | Scan
+
+
+def served_by(operator: Operator, own: Batch, mean: Batch) -> Batch:
+    """Experts serve all data-parallel groups, so the `mean` group's batch sets their work."""
+    return mean if isinstance(operator, Linear) and operator.dp > 1 else own
+
+
 Mixer = Literal["full", "sliding", "latent", "sparse", "linear", "mamba"]
 FeedForward = Literal["dense", "experts"]
 

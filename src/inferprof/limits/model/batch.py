@@ -1,6 +1,6 @@
 """The tokens that one step computes and attends to."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from inferprof.limits.amounts import least, some
 
@@ -62,6 +62,11 @@ def _pairs(requests: int, tokens: int, kv_tokens: float, window: float) -> float
 class Batch(NamedTuple):
     prefill: Requests = Requests()
     decode: Requests = Requests()
+
+    @classmethod
+    def of_tokens(cls, tokens: Any) -> "Batch":
+        """For work that depends on nothing else. As a mean, they need not be whole."""
+        return cls(Requests(1, tokens))
 
     @property
     def tokens(self) -> int:

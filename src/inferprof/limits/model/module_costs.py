@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from inferprof.limits.chips import Chip
 from inferprof.limits.collectives import step_collectives
-from inferprof.limits.model.architecture import Attention, Batch, Linear, Model
+from inferprof.limits.model.architecture import Attention, Batch, Linear, Model, Operator, served_by
 from inferprof.limits.model.reachable import reachable_us
 from inferprof.limits.model.small_kernels import small_traffic
 from inferprof.limits.roofline import arithmetic_us, traffic_us
@@ -27,10 +27,15 @@ class ModuleCost(NamedTuple):
     reachable_us: float
 
 
-def costs_by_counts(model: Model, batch: Batch, chip: Chip) -> Iterator[ModuleCost]:
-    """Of the work on the chip that does not depend on the contexts' lengths."""
-    yield from _operator_costs(model, batch, chip, attention=False)
-    for module, (layers, kernels, moved_bytes) in small_traffic(model, batch).items():
+def costs_by_counts(model: Model, batch: Batch, mean: Batch, chip: Chip) -> Iterator[ModuleCost]:
+    """Of the work on the chip that does not depend on the contexts' lengths.
+
+    `mean` is the batch of the mean data-parallel group.
+    """
+    for number, operator in enumerate(model.operators):
+        if not isinstance(operator, Attention):
+            yield _cost(model, number, operator, served_by(operator, batch, mean), chip)
+    for module, (layers, kernels, moved_bytes) in small_traffic(model, batch, mean).items():
         each = Work(0, moved_bytes / kernels, "bf16")
         limit_us = kernels * each.limit_us(chip)
         usual = each._replace(moved_bytes=each.moved_bytes * _usual_traffic(model, module))
@@ -39,15 +44,17 @@ def costs_by_counts(model: Model, batch: Batch, chip: Chip) -> Iterator[ModuleCo
 
 
 def attention_costs(model: Model, batch: Batch, chip: Chip) -> Iterator[ModuleCost]:
-    return _operator_costs(model, batch, chip, attention=True)
+    for number, operator in enumerate(model.operators):
+        if isinstance(operator, Attention):
+            yield _cost(model, number, operator, batch, chip)
 
 
-def collective_costs(model: Model, batch: Batch, chip: Chip) -> Iterator[ModuleCost]:
+def collective_costs(model: Model, batch: Batch, mean: Batch, chip: Chip) -> Iterator[ModuleCost]:
     """Of a single step. There are none if the chip's link is not known."""
     if chip.link_gb_per_s is None or model.layout.devices == 1:
         return
     by_module = defaultdict(list)
-    for each in step_collectives(model, batch):
+    for each in step_collectives(model, batch, mean):
         by_module[each.module].append(each)
     with_experts = sum(layer.feed_forward == "experts" for layer in model.layers)
     for module, calls in by_module.items():
@@ -57,23 +64,19 @@ def collective_costs(model: Model, batch: Batch, chip: Chip) -> Iterator[ModuleC
         yield ModuleCost(None, module, None, layers, limit_us, 0.0, 0.0, limit_us, reached_us)
 
 
-def _operator_costs(
-    model: Model, batch: Batch, chip: Chip, *, attention: bool
-) -> Iterator[ModuleCost]:
-    for number, (operator, layers) in enumerate(model.operators.items()):
-        if isinstance(operator, Attention) != attention:
-            continue
-        work = skewed = operator.work(batch, chip)
-        if isinstance(operator, Linear) and operator.kernel_class == "moe":
-            skewed = operator.skewed_work(batch, chip)
-        yield ModuleCost(
-            *(number, operator.module, operator.kernel_class, layers),
-            layers * work.limit_us(chip),
-            layers * arithmetic_us(work.flops, work.dtype, chip),
-            layers * traffic_us(work.moved_bytes, chip),
-            layers * skewed.limit_us(chip),
-            layers * reachable_us(operator, batch, chip),
-        )
+def _cost(model: Model, number: int, operator: Operator, batch: Batch, chip: Chip) -> ModuleCost:
+    layers = model.operators[operator]
+    work = skewed = operator.work(batch, chip)
+    if isinstance(operator, Linear) and operator.kernel_class == "moe":
+        skewed = operator.skewed_work(batch, chip)
+    return ModuleCost(
+        *(number, operator.module, operator.kernel_class, layers),
+        layers * work.limit_us(chip),
+        layers * arithmetic_us(work.flops, work.dtype, chip),
+        layers * traffic_us(work.moved_bytes, chip),
+        layers * skewed.limit_us(chip),
+        layers * reachable_us(operator, batch, chip),
+    )
 
 
 def _usual_traffic(model: Model, module: str) -> float:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from inferprof.limits.model.architecture import Attention, Batch, Linear, Model
+from inferprof.limits.model.architecture import Attention, Batch, Linear, Model, served_by
 
 _ACTIVATION_BYTES = 2
 _GATED = ("gate_up_proj", "shared_gate_up_proj", "experts_gate_up_proj")
@@ -20,8 +20,8 @@ class Traffic(NamedTuple):
         return Traffic(self.layers + layers, self.kernels + kernels, self.moved_bytes + moved_bytes)
 
 
-def small_traffic(model: Model, batch: Batch) -> dict[str, Traffic]:
-    """By module: `norm`, `rope`, `kv_cache` and `activation`."""
+def small_traffic(model: Model, batch: Batch, mean: Batch) -> dict[str, Traffic]:
+    """By module: `norm`, `rope`, `kv_cache` and `activation`. `mean` is as in `served_by`."""
     norms = sum(bool(layer.mixer) + bool(layer.feed_forward) for layer in model.layers)
     row_bytes = batch.tokens * model.hidden * _ACTIVATION_BYTES
     found: dict[str, Traffic] = defaultdict(Traffic)
@@ -33,7 +33,8 @@ def small_traffic(model: Model, batch: Batch) -> dict[str, Traffic]:
             found["rope"] = found["rope"].plus(layers, layers, cached_bytes * _rotated(model))
             found["kv_cache"] = found["kv_cache"].plus(layers, layers, 2 * cached_bytes)
         elif isinstance(operator, Linear) and operator.module in _GATED:
-            moved_bytes = 1.5 * layers * operator.rows(batch) * operator.outputs * _ACTIVATION_BYTES
+            rows = operator.rows(served_by(operator, batch, mean))
+            moved_bytes = 1.5 * layers * rows * operator.outputs * _ACTIVATION_BYTES
             beside_experts = operator.module == "shared_gate_up_proj"
             own_layers = 0 if beside_experts else layers
             found["activation"] = found["activation"].plus(own_layers, layers, moved_bytes)

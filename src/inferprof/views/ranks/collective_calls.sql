@@ -23,8 +23,11 @@ SELECT
         AS recorded_bytes,  -- Its whole buffer, as it or a counterpart records it.
     -- A library may spend several kernels on one exchange, as in sending and then receiving.
     coalesce(recorded_bytes,
-        (model.bytes / greatest(round(kernels / calls), 1))::BIGINT)
-        AS bytes,       -- That, or else the model's.
+        -- An exchange lasts as long as the fullest group's part, whatever a smaller one sends.
+        if(own.operation IN ('dispatch', 'combine')
+                AND fullest_tokens > 1.25 * greatest(prefill_tokens + decode_tokens, mean_tokens),
+            NULL, (model.bytes / greatest(round(kernels / calls), 1))::BIGINT))
+        AS bytes,       -- That, or else the model's, unless a fuller group sets the time.
     duration_ns,        -- How long it ran.
     if(own.group_size = 1, 1, ranks) AS ranks,  -- The recorded ranks that share it; null if no other.
     if(own.group_size = 1, duration_ns, transfer_ns)
@@ -34,6 +37,7 @@ SELECT
         AS between_stages                       -- Whether it joins pipeline stages.
 FROM own
 LEFT JOIN steps USING (rank, step)
+LEFT JOIN group_steps USING (rank, step)
 LEFT JOIN rank_layouts USING (rank)
 LEFT JOIN (SELECT rank, max(world_size) AS world_size FROM devices GROUP BY rank) USING (rank)
 LEFT JOIN collective_pairs USING (id)

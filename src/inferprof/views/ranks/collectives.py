@@ -38,7 +38,7 @@ def modelled(views: Views) -> Iterator[dict[str, Any]]:
     models = served_models(views).by_rank if communicating_devices(views) else {}
     for model, steps in steps_by_model(views, models):
         batches, places = steps.sizes()
-        for alike in zip(*(_of_step(model, each) for each in batches), strict=True):
+        for alike in zip(*(_of_step(model, *each) for each in batches), strict=True):
             sizes, first = np.array([round(each.size_bytes) for each in alike]), alike[0]
             yield {
                 "rank": steps.rank,
@@ -48,9 +48,9 @@ def modelled(views: Views) -> Iterator[dict[str, Any]]:
             }
 
 
-def _of_step(model: Model, batch: Batch) -> list[links.Collective]:
+def _of_step(model: Model, batch: Batch, mean: Batch) -> list[links.Collective]:
     expected = [
-        each for each in links.step_collectives(model, batch) if each.operation != "send_recv"
+        each for each in links.step_collectives(model, batch, mean) if each.operation != "send_recv"
     ]
     # A stage receives what the first one sends, and all but the last pass as much on.
     passes = (model.stage > 0) + (model.stage < model.layout.pp - 1)

@@ -8,6 +8,7 @@ from inferprof.limits.amounts import most
 from inferprof.limits.chips import Chip, load_chip
 from inferprof.limits.layout import Layout
 from inferprof.limits.model import Batch, Model, Requests, read_model
+from inferprof.limits.model.architecture import served_by
 from inferprof.views import Views, per_target
 from inferprof.views.target.chips import chips
 from inferprof.views.target.layout import given_sizes, rank_layouts
@@ -15,10 +16,10 @@ from inferprof.views.target.model import served_models
 from inferprof.views.target.named_model import chosen_dtypes, named_config
 
 
-def pass_limit_us(model: Model, batch: Batch, chip: Chip) -> float:
-    """Of one rank's operators in one step."""
+def pass_limit_us(model: Model, batch: Batch, chip: Chip, mean: Batch | None = None) -> float:
+    """Of one rank's operators in one step. `mean` is as in `served_by`."""
     return sum(
-        layers * operator.work(batch, chip).limit_us(chip)
+        layers * operator.work(served_by(operator, batch, mean or batch), chip).limit_us(chip)
         for operator, layers in model.operators.items()
     )
 
@@ -29,17 +30,17 @@ class Replica(NamedTuple):
 
     def ttft_ms(self, input_tokens: int, cached_tokens: int) -> float:
         """A prompt in chunks can keep all stages busy at once, so the slowest one counts."""
-        batch = Batch(
-            prefill=Requests.alike(1, most(input_tokens - cached_tokens, 1), input_tokens)
-        )
-        return (
-            reduce(most, (pass_limit_us(stage, batch, self.chip) for stage in self.stages)) / 1000
-        )
+        prefill = Requests.alike(1, most(input_tokens - cached_tokens, 1), input_tokens)
+        return reduce(most, self._alone_us(Batch(prefill=prefill))) / 1000
 
-    def tpot_ms(self, requests: int, context_tokens: float) -> float:
+    def tpot_ms(self, context_tokens: float) -> float:
         """A token passes through every stage."""
-        batch = Batch(decode=Requests.alike(requests, requests, requests * context_tokens))
-        return sum(pass_limit_us(stage, batch, self.chip) for stage in self.stages) / 1000
+        return sum(self._alone_us(Batch(decode=Requests.alike(1, 1, context_tokens)))) / 1000
+
+    def _alone_us(self, batch: Batch) -> list[float]:
+        """On each stage, while the other data-parallel groups have no requests."""
+        mean = Batch.of_tokens(batch.tokens / self.stages[0].layout.dp)
+        return [pass_limit_us(stage, batch, self.chip, mean) for stage in self.stages]
 
 
 @per_target
@@ -73,5 +74,5 @@ def length_limits(views: Views) -> Mapping[str, Any]:
     return {
         **lengths,
         "ttft_limit_ms": served.ttft_ms(prompt, cached),
-        "tpot_limit_ms": np.ma.array(served.tpot_ms(1, prompt + answer // 2), mask=answer <= 1),
+        "tpot_limit_ms": np.ma.array(served.tpot_ms(prompt + answer // 2), mask=answer <= 1),
     }

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from inferprof.capture.intervals import Integers
 from inferprof.limits.amounts import distinct_pairs
 from inferprof.limits.chips import Chip
 from inferprof.limits.model import Batch, Model, Requests
-from inferprof.views import Views, cached_per_capture
+from inferprof.views import Views, cached_per_model
 from inferprof.views.steps.batches import batch_of, has_lengths
 from inferprof.views.steps.rows import RecordedStep, step_keys
 from inferprof.views.target.chips import chips
@@ -25,21 +26,35 @@ class StepBatches(NamedTuple):
     step: Integers
     batch: Batch
     """Each of its counts is an array, with an entry for each step."""
+    mean_tokens: NDArray[np.float64]
+    """Of the data-parallel groups that share the experts in that step."""
     has_lengths: bool
+
+    @property
+    def mean(self) -> Batch:
+        return Batch.of_tokens(self.mean_tokens)
 
     def at(self, places: Any) -> "StepBatches":
         phases = (Requests(*(np.asarray(count)[places] for count in each)) for each in self.batch)
-        return StepBatches(self.rank[places], self.step[places], Batch(*phases), self.has_lengths)
+        return StepBatches(
+            self.rank[places],
+            self.step[places],
+            Batch(*phases),
+            self.mean_tokens[places],
+            self.has_lengths,
+        )
 
     def among(self, others: Mapping[str, Any]) -> tuple[Integers, Integers]:
         """The steps that are also in the arrays `rank` and `step`: their places here and there."""
         keys = step_keys(self.rank, self.step), step_keys(others["rank"], others["step"])
         return np.intersect1d(*keys, assume_unique=True, return_indices=True)[1:]
 
-    def sizes(self) -> tuple[list[Batch], Integers]:
-        """A batch for each distinct `tokens` and `sampled_tokens`, and each step's place there."""
-        sizes, places = distinct_pairs(self.batch.tokens, self.batch.sampled_tokens)
-        return [Batch(Requests(int(sampled), int(tokens))) for tokens, sampled in sizes], places
+    def sizes(self) -> tuple[list[tuple[Batch, Batch]], Integers]:
+        """All that collectives depend on: each distinct batch and mean, and each step's place."""
+        own, own_places = distinct_pairs(self.batch.tokens, self.batch.sampled_tokens)
+        batches = [Batch(Requests(int(sampled), int(tokens))) for tokens, sampled in own]
+        both, places = distinct_pairs(own_places, self.mean_tokens)
+        return [(batches[int(at)], Batch.of_tokens(mean)) for at, mean in both], places
 
 
 def steps_by_model(
@@ -70,16 +85,23 @@ def bounds(limits_us: Sequence[Any], by_compute: Sequence[Any], at: Any = slice(
     return pa.array(["memory", "compute"]).take(is_compute_bound[at])
 
 
-@cached_per_capture
+class _GroupStep(RecordedStep):
+    mean_tokens: float | None
+
+
+@cached_per_model
 def step_batches(views: Views) -> list[StepBatches]:
     alike = defaultdict(list)
-    for step in views.select(RecordedStep, "FROM steps ORDER BY rank, step"):
+    for step in views.select(
+        _GroupStep, "FROM steps LEFT JOIN group_steps USING (rank, step) ORDER BY rank, step"
+    ):
         if batch := batch_of(step):
             kind = bool(batch.prefill.requests), bool(batch.decode.requests), has_lengths(step)
-            alike[kind].append((step["rank"], step["step"], *batch))
+            mean_tokens = step["mean_tokens"] or float(batch.tokens)
+            alike[kind].append((step["rank"], step["step"], mean_tokens, *batch))
     found = []
     for (*_, knows_lengths), rows in alike.items():
-        ranks, steps, *phases = zip(*rows, strict=True)
-        batch = Batch(*(Requests(*np.array(each, float).T) for each in phases))
-        found.append(StepBatches(np.array(ranks), np.array(steps), batch, knows_lengths))
+        ranks, steps, means, *phases = map(np.array, zip(*rows, strict=True))
+        batch = Batch(*(Requests(*each.astype(float).T) for each in phases))
+        found.append(StepBatches(ranks, steps, batch, means, knows_lengths))
     return found

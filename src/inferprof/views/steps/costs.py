@@ -69,7 +69,7 @@ def summed(
 
 
 def _costs(model: Model, steps: StepBatches, chip: Chip) -> Iterator[ModuleCost]:
-    yield from costs_by_counts(model, steps.batch, chip)
+    yield from costs_by_counts(model, steps.batch, steps.mean, chip)
     yield from attention_costs(model, steps.batch, chip)
     yield from _collectives(model, steps, chip)
 
@@ -77,7 +77,7 @@ def _costs(model: Model, steps: StepBatches, chip: Chip) -> Iterator[ModuleCost]
 def _collectives(model: Model, steps: StepBatches, chip: Chip) -> Iterator[ModuleCost]:
     """Every step has the same ones."""
     batches, places = steps.sizes()
-    for costs in zip(*(collective_costs(model, each, chip) for each in batches), strict=True):
+    for costs in zip(*(collective_costs(model, *each, chip) for each in batches), strict=True):
         times_us = np.array([(each.limit_us, each.reachable_us) for each in costs])
         limit_us, reachable_us = times_us[places].T
         yield costs[0]._replace(

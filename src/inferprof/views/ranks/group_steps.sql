@@ -1,0 +1,12 @@
+-- Each step of a data-parallel group, beside those that the other recorded groups take with it.
+-- It has no rows for a server with one group.
+-- Filled by: groups.group_steps
+-- Needs: model
+-- Cached: yes
+CREATE TABLE group_steps (
+    rank BIGINT,           -- The rank.
+    step BIGINT,           -- The step.
+    dp_group BIGINT,       -- The rank's group, counted among those that are recorded.
+    mean_tokens DOUBLE,    -- Of a group in that step; null unless the groups exchange tokens.
+    fullest_tokens BIGINT  -- Likewise, of the group that has most.
+)
