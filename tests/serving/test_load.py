@@ -11,6 +11,7 @@ from scipy import stats
 from inferprof.serving.load.arrivals import Concurrency, Rate
 from inferprof.serving.load.measurement import Goal, Measurement
 from inferprof.serving.load.outcome import Outcome
+from inferprof.serving.load.stream import _take_usage, _Usage
 from inferprof.serving.load.sweep import search_rates
 from inferprof.text.slo import Slo
 
@@ -51,6 +52,14 @@ def test_an_unknown_tpot_meets_no_bound_unless_there_was_one_token():
     assert goal.met_by(answered(0, 5))
     assert not goal.met_by(answered(0, 5, output_tokens=50))
     assert not goal.met_by(answered(0, 5, 6, output_tokens=None))
+    row = Measurement(Concurrency(1), [answered(0, 5, 6, output_tokens=None)], goal).row()
+    assert (row["slo_share"], row["goodput_per_s"], row["meets_slo"]) == (None, None, None)
+
+
+def test_reasoning_in_chunks_of_several_tokens_is_not_hidden():
+    outcome = answered(0, *range(50, 550, 15), words=100)  # 34 chunks, with no wait before them
+    _take_usage(_Usage(prompt_tokens=10, completion_tokens=100, reasoning_tokens=75), outcome)
+    assert (outcome.hidden_tokens, outcome.tpot_ms) == (0, pytest.approx(495 / 99))
 
 
 @pytest.mark.parametrize(("service_ms", "keeps_up"), [(100, True), (120, False)])

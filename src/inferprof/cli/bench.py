@@ -182,7 +182,11 @@ def _goodput_floor(text: str | None, slo: list[str] | None) -> tuple[str, float]
 
 
 def _apply_floor(rows: Sequence[dict[str, Any]], column: str, least: float) -> None:
-    if (best := max(row[column] for row in rows)) < least:
+    best = max((row[column] for row in rows if row[column] is not None), default=None)
+    if best is None:
+        note("Failed: the goodput is not known.")
+        raise typer.Exit(1)
+    if best < least:
         shown = "{:.1%} of the requests" if column == "slo_share" else "{:.4g} requests/s"
         note(f"Failed: goodput is {shown.format(best)}, below {shown.format(least)}.")
         raise typer.Exit(1)
@@ -242,13 +246,17 @@ def _show(rows: Sequence[dict[str, Any]], top: int | None) -> None:
 def _conclude(measurements: "Sequence[Measurement]", workload: "Workload", *, gated: bool) -> None:
     if workload.goal is None:
         return
+    is_judged = any(measurement.is_judged for measurement in measurements)
+    if not is_judged:
+        warn(f"{workload.goal.slo} cannot be judged, as a latency that it bounds is not known.")
     if len(measurements) == 1 and not workload.sweep:
-        if gated and not measurements[0].meets_goal:
+        if gated and is_judged and not measurements[0].meets_goal:
             warn(f"This load does not meet {workload.goal.slo}. --min-goodput makes that exit 1.")
         return
     met = [measurement.load for measurement in measurements if measurement.meets_goal]
     if not met:
-        note(f"No load that was tried meets {workload.goal.slo}.")
+        meets = "meets" if is_judged else "is known to meet"
+        note(f"No load that was tried {meets} {workload.goal.slo}.")
         raise typer.Exit(1 if gated else 0)
     beyond = " Every load did, so the limit is higher." if len(met) == len(measurements) else ""
     note(f"The highest load that meets {workload.goal.slo} is {max(met)}.{beyond}")

@@ -117,11 +117,56 @@ def test_under_speculation_a_gap_between_steps_holds_several_tokens():
     assert (now.accepted_share, now.tpot_ms) == pytest.approx((0.25, 10))
 
 
-def test_one_request_is_limited_by_reading_the_weights():
+@pytest.fixture
+def limit():
     sizes = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32}
     heads = {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256}
     config = Config.parse(json.dumps({"model_type": "llama", **sizes, **heads}), "8B")
-    limit = DecodeLimit(config, load_chip("h100"), Layout(), Dtypes())
+    return DecodeLimit(config, load_chip("h100"), Layout(), Dtypes())
+
+
+@pytest.mark.parametrize(("cache_dtype", "token_bytes"), [("auto", 2**17), ("fp8_e4m3", 2**16)])
+def test_the_limit_is_for_the_busy_engine_s_batch_and_cache(limit, cache_dtype, token_bytes):
+    def answer(rounds):
+        own = [line for line in vllm(rounds, running=40) if "prompt_tokens" not in line]
+        return [
+            *own,
+            *vllm(0, running=0, engine=1),
+            f'vllm:prompt_tokens_total{{engine="0"}} {8000 * (10 * rounds + 40)}',
+            f'vllm:cache_config_info{{cache_dtype="{cache_dtype}"}} 1',
+        ]
+
+    # 40 requests of about 8,000 tokens, beside 15 GB of weights, at 3.35 TB/s.
+    expected_ms = (15e9 + 40 * 8000 * token_bytes) / 3.35e9
+    assert figures(answer(9), answer(10), limit=limit).limit_tpot_ms == pytest.approx(
+        expected_ms, rel=0.01
+    )
+
+
+def test_several_models_have_no_limit_and_are_said_to_be_pooled(limit):
+    def answer(rounds):
+        return vllm(rounds) + [line.replace('"m"', '"other"') for line in vllm(rounds, engine=1)]
+
+    now = figures(answer(1), answer(2), limit=limit)
+    assert (now.limit_tpot_ms, "several models" in now.verdict) == (None, True)
+
+
+def test_an_engine_that_one_answer_lacks_does_not_begin_anew():
+    answers = (vllm(500) + vllm(500, engine=1), vllm(501), vllm(502) + vllm(502, engine=1))
+    assert figures(*answers, window_s=4).output_tokens_per_s == 2 * 100
+
+
+@pytest.mark.parametrize(
+    "rounds",
+    [{"before": 90, "during": 95, "after": 99}, {"before": 90, "after": 9}, {"b": 1, "a": 10}],
+)
+def test_answers_without_a_start_time_are_ordered_by_their_names_or_counts(tmp_path, rounds):
+    for name, count in rounds.items():
+        (tmp_path / f"{name}.txt").write_text("\n".join(vllm(count, started=None)))
+    assert summary(tmp_path)["complete"] == 9 * 10
+
+
+def test_one_request_is_limited_by_reading_the_weights(limit):
     now = figures(vllm(0, running=1), vllm(1, running=1), limit=limit)
     # 7.5e9 weights of 2 bytes, without the embedding, at 3.35 TB/s.
     assert (now.limit_tpot_ms, now.efficiency) == pytest.approx((4.48, 4.48 / 20), rel=0.02)

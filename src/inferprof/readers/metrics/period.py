@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -38,6 +38,8 @@ class Period:
         starts = {before.started_s, after.started_s}
         new_process = None not in starts and len(starts) > 1
         period = cls(after, restarts=int(new_process or bool(restarted)))
+        if not period.restarts:  # A series that one answer lacks does not begin anew in the next.
+            period.last = replace(after, counters=before.counters | after.counters)
         if before.time_ns is not None and after.time_ns is not None:
             period.duration_s = (after.time_ns - before.time_ns) / 1e9
         for series, value in after.counters.items():

@@ -36,9 +36,11 @@ def read(source: Source, part: Part, *, gauges: bool = True) -> None:
         whole = whole.then(period) if whole and period else period
         if gauges:
             _add_gauges(part, scrape, period)
-        before, lost = scrape, lost + scrape.unreadable_lines
+        before, lost = period.last if period else scrape, lost + scrape.unreadable_lines
     if lost:
         part.warn("events_lost", f"Unreadable lines left out of the metrics: {lost:,}.", lost)
+    if first.has_other_models:
+        part.warn("several_models", "The server has several models, whose figures are pooled.", 1)
     _summarise(part, whole or Period.between(Scrape(), first), since_start=whole is None)
 
 
@@ -103,18 +105,21 @@ def _check_size(file: File, size_bytes: int) -> None:
 def _in_order(files: Sequence[File], part: Part) -> list[Scrape]:
     """By what tells it best: their own times, how far the server had got, or the files' names."""
 
-    def numbered(file: File) -> str:
-        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name)
+    def named(file: File) -> tuple[int, str]:
+        numbered = re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name)
+        return ("after" in file.name.lower()) - ("before" in file.name.lower()), numbered
 
-    scrapes = [scrape for file in sorted(files, key=numbered) for scrape in _scrapes(file, part)]
+    scrapes = [scrape for file in sorted(files, key=named) for scrape in _scrapes(file, part)]
     if len({(scrape.server, scrape.model) for scrape in scrapes if scrape.model}) > 1:
         raise InputError(f"{files[0].path.parent} has several servers' metrics. Name one's files.")
     if all(scrape.time_ns for scrape in scrapes):
         return sorted(scrapes, key=lambda scrape: scrape.time_ns or 0)
     if all(scrape.started_s for scrape in scrapes):
         return sorted(scrapes, key=lambda each: (each.started_s, sum(each.counters.values())))
-    # With no sign of a restart but falling counters, before.txt and after.txt would look like one.
-    if len(scrapes) == len(files) == 2:
+    # Falling counters mean a restart only if the names are known to be in order.
+    places, stems = {named(file)[0] for file in files}, {re.sub(r"\d+", "", f.name) for f in files}
+    is_ordered = len(stems) == 1 or (len(files) <= 3 and {-1, 1} <= places)
+    if len(scrapes) == len(files) and not is_ordered:
         return sorted(scrapes, key=lambda scrape: sum(scrape.counters.values()))
     return scrapes
 

@@ -42,6 +42,9 @@ class Scrape:
     server: str | None = None
     """None if no name in it is known."""
     model: str | None = None
+    has_other_models: bool = False
+    kv_dtype: str | None = None
+    """If the server says that its KV cache is quantised."""
     time_ns: int | None = None
     started_s: float | None = None
     """When the server's process started."""
@@ -72,7 +75,11 @@ def parse(lines: Iterable[str], time_ns: int | None = None) -> Scrape:
             samples[sample.name].append(sample)
         if scrape.time_ns is None and 0 < float(sample.timestamp or 0) < 2**32:
             scrape.time_ns = round(float(sample.timestamp or 0) * 1e9)
-        scrape.model = scrape.model or sample.labels.get("model_name")
+        if model := sample.labels.get("model_name"):
+            scrape.model = scrape.model or model
+            scrape.has_other_models |= model != scrape.model
+        if sample.labels.get("cache_dtype", "").startswith("fp8"):
+            scrape.kv_dtype = "fp8"
     scrape.started_s = max((each.value for each in samples[PROCESS_START]), default=None)
     for server, naming in SERVERS.items():
         if values := _values(naming, samples):

@@ -7,6 +7,7 @@ import msgspec
 from inferprof.errors import InputError
 from inferprof.readers.base import Part, Source
 from inferprof.readers.requests.documents import Count, Documents
+from inferprof.readers.requests.periods import add_period
 from inferprof.readers.requests.summaries import Distribution, Summary, store_summary_only
 
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=4e18)]
@@ -76,19 +77,20 @@ class _Totals(msgspec.Struct):
 
 def read(source: Source, part: Part) -> None:
     documents = Documents(source.files[0], part)
-    count = answered = 0
+    requests: list[dict[str, Any]] = []
+    answered, duration_s = 0, None
     for record in documents.read(_Record):
         if record.metadata.benchmark_phase != "warmup":
-            part.add("requests", **_row(record, count))
-            count += 1
+            requests.append(_row(record, len(requests)))
+            part.add("requests", **requests[-1])
             answered += record.error is None
-    if not count:
+    if not requests:
         raise InputError(f"{source.path} has no measured request. {documents.first_loss}".strip())
     part.format = "aiperf result"
     for file in source.companions[:1]:
         for totals in Documents(file, part).read(_Totals):
-            if totals.duration_s and totals.request_count.avg == answered:
-                part.add("metadata", key="duration_s", value=repr(totals.duration_s))
+            duration_s = totals.duration_s if totals.request_count.avg == answered else None
+    add_period(part, requests, duration_s)
 
 
 def _row(record: _Record, number: int) -> dict[str, Any]:

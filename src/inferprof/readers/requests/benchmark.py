@@ -9,6 +9,7 @@ import msgspec
 from inferprof.errors import InputError
 from inferprof.readers.base import Part, Source
 from inferprof.readers.requests.documents import Count, Documents, Seconds, nanoseconds
+from inferprof.readers.requests.periods import add_period
 from inferprof.readers.requests.summaries import Distribution, Summary, store_summary_only
 
 _SUMMARISED = {"ttft_ms": ("ttft",), "tpot_ms": ("tpot",), "e2e_ms": ("e2el", "e2e_latency")}
@@ -52,14 +53,10 @@ def read(source: Source, part: Part) -> None:
         message = f"Of the runs in {source.path.name}, only {shown} shown. The others: {others}."
         part.warn("several_runs", message, len(summaries) + (len(runs) or 1))
     for number, run in enumerate(runs, start=1):
-        for request in _requests(run, f"run{number}-" if len(runs) > 1 else ""):
+        requests = list(_requests(run, f"run{number}-" if len(runs) > 1 else ""))
+        for request in requests:
             part.add("requests", **request)
-        if run.duration:
-            part.add("metadata", key="duration_s", value=repr(run.duration))
-            # Times that count from 0 are not those of a clock that other runs share.
-            timed = zip_longest(run.start_times, run.errors)
-            if began := min((at for at, error in timed if at is not None and not error), default=0):
-                part.add("metadata", key="period_s", value=repr([began, began + run.duration]))
+        add_period(part, requests, run.duration)
     if len(runs) > 1:
         message = f"{source.path.name} holds {len(runs)} runs. Percentiles are of all together."
         part.warn("several_runs", message, len(runs))

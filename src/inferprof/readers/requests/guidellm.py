@@ -8,6 +8,7 @@ import msgspec
 from inferprof.errors import InputError
 from inferprof.readers.base import Part, Source
 from inferprof.readers.requests.documents import Count, Documents, Seconds, nanoseconds
+from inferprof.readers.requests.periods import add_period
 from inferprof.text.durations import duration
 
 FORMAT = "guidellm result"
@@ -58,13 +59,13 @@ class _Report(msgspec.Struct):
 def read(source: Source, part: Part) -> None:
     documents = Documents(source.files[0], part)
     stages: list[list[dict[str, Any]]] = []
-    left_out, seconds = 0, 0.0
+    left_out = 0
     for report in documents.read(_Report):
         for stage in report.benchmarks:
             stages.append(rows := _rows(stage, documents))
             totals = stage.metrics.request_totals
             left_out += max(sum(totals.get(status) or 0 for status in _STATUSES) - len(rows), 0)
-        seconds += sum(stage.duration or 0 for stage in report.benchmarks)
+            add_period(part, rows, stage.duration)
     if not any(stages):
         cause = (
             f"is damaged ({documents.first_loss})" if documents.first_loss else "lists no request"
@@ -73,8 +74,6 @@ def read(source: Source, part: Part) -> None:
     part.format = FORMAT
     for row in (row for rows in stages for row in rows):
         part.add("requests", **row)
-    if seconds:
-        part.add("metadata", key="duration_s", value=repr(seconds))
     if left_out:
         message = (
             f"{source.path.name} lists only a sample, without {left_out:,} of its requests. "

@@ -62,29 +62,46 @@ class Monitor:
         """The first scrape gives gauges only."""
         if self._last:
             self._periods.append(Period.between(self._last, scrape))
-        self._last = scrape
+        self._last = self._periods[-1].last if self._last else scrape
         while sum(each.duration_s or 0 for each in list(self._periods)[1:]) > self._window_s:
             self._periods.popleft()
         period = reduce(Period.then, self._periods) if self._periods else Period(scrape)
         figures = _figures(period)
         if self.limit:
             figures = self._against(self.limit, figures, period)
-        return replace(figures, verdict=_verdict(figures))
+        pooled = " The server has several models, whose figures are pooled."
+        verdict = _verdict(figures, scrape) + pooled * scrape.has_other_models
+        return replace(figures, verdict=verdict)
 
     def _against(self, limit: DecodeLimit, figures: Figures, period: Period) -> Figures:
         # Until a request ends within the window, the lengths are those of the server's whole life.
+        life = Period.between(Scrape(), period.last)
         self._context_tokens = (
-            _context_tokens(period)
-            or self._context_tokens
-            or _context_tokens(Period.between(Scrape(), period.last))
+            _context_tokens(period) or self._context_tokens or _context_tokens(life)
         )
-        batches = [mean_of(each.last, "running") or 0 for each in self._periods]
+        context_tokens = self._context_tokens or _context_by_totals(life)
+        batches = [_batch_of_a_request(each.last) for each in self._periods]
         # Under speculation a step gives several tokens, so its limit does not bound TPOT.
         if not figures.tpot_ms or not batches or figures.accepted_share:
             return figures
-        limit_ms, bound = limit.step_ms(fmean(batches), self._context_tokens or 1)
+        if not context_tokens or period.last.has_other_models:
+            return figures
+        limit_ms, bound = limit.step_ms(fmean(batches), context_tokens, period.last.kv_dtype)
         efficiency = limit_ms / figures.tpot_ms if limit_ms <= figures.tpot_ms else None
         return replace(figures, limit_tpot_ms=limit_ms, efficiency=efficiency, bound=bound)
+
+
+def _batch_of_a_request(scrape: Scrape) -> float:
+    """The mean over the running requests, so that idle engines do not count."""
+    running = scrape.gauges.get("running", [])
+    return fmean(running, running) if any(running) else 0
+
+
+def _context_by_totals(life: Period) -> float | None:
+    """For a server without histograms of lengths. Running requests may be in its totals."""
+    requests = (life.requests or 0) + (sum_of(life.last, "running") or 0)
+    tokens = (life.grew("input_tokens") or 0) + (life.grew("output_tokens") or 0) / 2
+    return max(tokens / requests, 1) if tokens and requests else None
 
 
 def _context_tokens(period: Period) -> float | None:
@@ -124,12 +141,12 @@ def _figures(period: Period) -> Figures:
     )
 
 
-def _verdict(now: Figures) -> str:
+def _verdict(now: Figures, scrape: Scrape) -> str:
     if not (now.running or now.waiting or now.output_tokens_per_s or now.input_tokens_per_s):
         return "The server has restarted." if now.restarted else "Idle."
     if now.preemptions:
         load = f"The KV cache is too small for this load: {now.preemptions:,.0f} preempted."
-    elif now.waiting and (now.kv_used_share or 0) >= _FULL_KV_SHARE:
+    elif now.waiting and max(scrape.gauges.get("kv_used_share", [0])) >= _FULL_KV_SHARE:
         load = f"The KV cache is full, with {now.waiting:,} waiting."
     elif now.waiting:
         load = f"There is a queue: {now.waiting:,} waiting."

@@ -30,16 +30,16 @@ class Goal:
     slo: Slo
     attainment: float
 
-    def met_by(self, outcome: Outcome) -> bool:
+    def met_by(self, outcome: Outcome) -> bool | None:
+        """None if it misses no bound, but one of its latencies is not known."""
         if outcome.failure:
             return False
         latencies = {name: getattr(outcome, name) for name in self.slo.bounds_ms}
         if outcome.output_tokens == 1:  # One token has no TPOT to miss.
             latencies.pop("tpot_ms", None)
-        return all(
-            latency is not None and latency <= self.slo.bounds_ms[name]
-            for name, latency in latencies.items()
-        )
+        if any((latency or 0) > self.slo.bounds_ms[name] for name, latency in latencies.items()):
+            return False
+        return None if None in latencies.values() else True
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,18 @@ class Measurement:
         waits_ns = [outcome.text_ns[0] - outcome.sent_ns for outcome in timed]
         return bool(np.polyfit(sent_ns, waits_ns, 1)[0] > _MAX_QUEUE_GROWTH)
 
-    @cached_property
+    @property
     def within_slo(self) -> int:
-        return sum(map(self.goal.met_by, self.outcomes)) if self.goal else 0
+        return self._verdicts[True]
+
+    @cached_property
+    def _verdicts(self) -> Counter[bool | None]:
+        return Counter(map(self.goal.met_by, self.outcomes) if self.goal else ())
+
+    @property
+    def is_judged(self) -> bool:
+        """Not without a goal, nor if only unknown latencies keep the requests from meeting it."""
+        return self.goal is not None and not (self._verdicts[None] and not self._verdicts[True])
 
     @property
     def meets_goal(self) -> bool:
@@ -103,9 +112,9 @@ class Measurement:
                 for latency in LATENCIES
                 for statistic, value in _statistics(self._latencies_ms(latency)).items()
             },
-            "slo_share": self.within_slo / len(self.outcomes) if self.goal else None,
-            "goodput_per_s": self.within_slo / self.duration_s if self.goal else None,
-            "meets_slo": self.meets_goal if self.goal else None,
+            "slo_share": self.within_slo / len(self.outcomes) if self.is_judged else None,
+            "goodput_per_s": self.within_slo / self.duration_s if self.is_judged else None,
+            "meets_slo": self.meets_goal if self.is_judged else None,
         }
 
     def warnings(

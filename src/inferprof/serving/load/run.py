@@ -164,5 +164,5 @@ class Run:
         given = [load.per_s for load in self.workload.loads if isinstance(load, Rate)]
         first = given[0] if given else round_rate(1000 / (alone.e2e_ms or 1000))
         # If an idle server misses the objective, lower rates would only take longer to say so.
-        hopeful = self.workload.goal is not None and self.workload.goal.met_by(alone)
+        hopeful = bool(self.workload.goal and self.workload.goal.met_by(alone))
         await search_rates(first, meets, may_lower=hopeful)

@@ -137,5 +137,9 @@ def _take_usage(usage: _Usage, outcome: Outcome) -> None:
         outcome.output_tokens = counted = counted + reasoning
     # With more chunks than other tokens, the reasoning was streamed as part of the text.
     in_the_text = len(outcome.text_ns) > counted - reasoning / 2
+    # Chunks may hold several tokens. Then the words tell, if there was no time to hide so many.
+    if outcome.words > counted - reasoning / 2 and counted > reasoning + 1:
+        each_ns = (outcome.end_ns - outcome.text_ns[0]) / (counted - reasoning - 1)
+        in_the_text |= outcome.text_ns[0] - outcome.sent_ns < reasoning * each_ns / 2
     if 0 < reasoning < counted and not (outcome.showed_reasoning or in_the_text):
         outcome.hidden_tokens = reasoning
