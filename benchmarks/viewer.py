@@ -60,6 +60,8 @@ _OF_A_SERVER = {
     "Compare": "/compare",
     "Operators, compared": "/operators",
     "Executions, compared": "/operators?by=call",
+    "Those, page 2": "/operators?by=call&page=2",
+    "Those, sorted anew": "/operators?by=call&sort=duration_us:desc",
 }
 _WHAT_IFS = {
     f"What if {name} is {value}": f"/predict?set_{name}={value}"
