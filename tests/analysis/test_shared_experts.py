@@ -37,6 +37,17 @@ def test_every_rank_s_experts_have_the_limit_of_all_groups_tokens(profile):
     assert "module_limit_exceeded" in said  # These kernels take 50 us a layer.
 
 
+def test_groups_that_are_not_recorded_are_like_the_emptiest_and_said_to_be(
+    profile, target, tmp_path
+):
+    wider = inferprof.open(tmp_path / "run", **target | {"dp": 4, "ep": 4})
+    [row] = (r for r in wider.modules(step=0, rank=0) if r["module"] == "experts_down_proj")
+    # 2,020 tokens pick 2 experts, a quarter of them on each rank.
+    assert row["limit_us"] == pytest.approx(1010 * 0.08 * 2)
+    said = [{notice["code"] for notice in each.limit_notices("steps")} for each in (profile, wider)]
+    assert ["groups_assumed" in each for each in said] == [False, True]
+
+
 def test_only_the_fullest_group_s_exchange_is_held_against_the_link(profile):
     sizes = profile.sql("SELECT DISTINCT rank, bytes FROM collective_calls ORDER BY rank")
     # A token reaches 1.5 of the two ranks on average, as 1,000 numbers of 2 bytes.

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from inferprof.analysis.compare.rows import NOT_COMPARABLE, SLOWER, TOO_FEW_SAMPLES, Comparison
+from inferprof.analysis.compare.rows import (
+    CONTEXTS_DIFFER,
+    NOT_COMPARABLE,
+    SIZES_UNKNOWN,
+    SLOWER,
+    TOO_FEW_SAMPLES,
+    Comparison,
+)
 
 # Without an interval, only a slowdown this large is taken to be more than noise.
 _UNMISTAKABLE_SHARE = 0.5
@@ -18,6 +25,10 @@ class Outcome(NamedTuple):
     """The judged rows that had too little to judge by."""
     refusal: str | None = None
     """Why not even a pass with doubts can be given."""
+
+
+def _may_differ_in_work(row: Comparison) -> bool:
+    return any(caveat in (row["note"] or "") for caveat in (SIZES_UNKNOWN, CONTEXTS_DIFFER))
 
 
 def gate(rows: Sequence[Comparison], percent: float) -> Outcome:
@@ -41,7 +52,7 @@ def gate(rows: Sequence[Comparison], percent: float) -> Outcome:
     lone = [row for row in judged if row not in sampled and is_over(row)]
     large = [row for row in lone if (row["diff_share"] or 0) >= _UNMISTAKABLE_SHARE]
     # Beside better evidence, a lone step must be known to have done the same work.
-    regressions += [row for row in large if not (sampled and row["note"])]
+    regressions += [row for row in large if not (sampled and _may_differ_in_work(row))]
     if lone and not sampled and not regressions:
         refusal = (
             f"--fail-over cannot tell a slowdown of {lone[0]['diff_share']:.1%} from noise "

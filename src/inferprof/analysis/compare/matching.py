@@ -45,13 +45,14 @@ class Match(NamedTuple):
 def steps_of(samples: Samples, chosen: Integers, time_us: Floats) -> Steps:
     tokens = samples.total("prefill_tokens", "decode_tokens")
     fullest = samples.largest("fullest_tokens")
+    outweighed = np.where(
+        fullest > _OUTWEIGHED_RATIO * tokens, _bucket(fullest, _OUTWEIGHED_RATIO), 0
+    )
     keys = {
         "size": samples.largest("requests"),
         "tokens": _bucket(tokens, _TOKENS_RATIO),
         # A data-parallel group waits for the fullest one, if they share their experts.
-        "outweighed": np.where(
-            fullest > _OUTWEIGHED_RATIO * tokens, _bucket(fullest, _OUTWEIGHED_RATIO), 0
-        ),
+        "outweighed": np.where(samples.largest("lacks_groups") > 0, -1, outweighed),
         "context": _bucket(samples.total("prefill_kv_tokens", "decode_kv_tokens"), _CONTEXT_RATIO),
         # It lacks the gap that follows every other step, which would favour a short capture.
         "last": samples.largest("is_last"),

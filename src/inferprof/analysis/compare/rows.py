@@ -13,6 +13,8 @@ COLUMNS = (
 SLOWER, FASTER, WITHIN_NOISE = "slower", "faster", "within noise"
 NEW, VANISHED = "new", "vanished"
 TOO_FEW_SAMPLES, NOT_COMPARABLE = "too few samples", "not comparable"
+SIZES_UNKNOWN = "Batch sizes are not recorded, so the steps may differ in their work."
+CONTEXTS_DIFFER = "Batch sizes match, but context lengths do not."
 
 # Among hundreds of rows, some tiny changes pass any test by chance.
 _NEGLIGIBLE_SHARE = 0.002

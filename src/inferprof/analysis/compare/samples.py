@@ -15,16 +15,8 @@ from inferprof.views.steps.stages import Kind, stage_times
 _SHARED_BY_RANKS = "series, scheduler, step, phase, requests, prefill_tokens"
 _FIGURES = (
     *("requests", "prefill_tokens", "decode_tokens", "prefill_kv_tokens", "decode_kv_tokens"),
-    *(
-        "kernels",
-        "duration_us",
-        "busy_us",
-        "idle_us",
-        "limit_us",
-        "fullest_tokens",
-        "is_last",
-        "series",
-    ),
+    *("kernels", "duration_us", "busy_us", "idle_us", "limit_us"),
+    *("fullest_tokens", "lacks_groups", "is_last", "series"),
 )
 
 
@@ -139,7 +131,8 @@ def _numbered_steps(views: Views) -> str:
             FROM (
                 SELECT *, row_number() OVER (ORDER BY step, rank, start_ns, device) AS place,
                     dense_rank() OVER (ORDER BY instance, dp_group) AS series,
-                    step = max(step) OVER (PARTITION BY instance, dp_group) AS is_last
+                    step = max(step) OVER (PARTITION BY instance, dp_group) AS is_last,
+                    groups < max(groups) OVER (PARTITION BY instance) AS lacks_groups
                 FROM {steps} JOIN (SELECT rank, instance FROM rank_layouts) USING (rank)
                 LEFT JOIN group_steps USING (rank, step) WHERE duration_us NOT NULL))
         ORDER BY place"""

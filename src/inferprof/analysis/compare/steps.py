@@ -6,8 +6,10 @@ import numpy as np
 
 from inferprof.analysis.compare.matching import Match, Steps, match, steps_of
 from inferprof.analysis.compare.rows import (
+    CONTEXTS_DIFFER,
     NEW,
     NOT_COMPARABLE,
+    SIZES_UNKNOWN,
     VANISHED,
     Comparison,
     figures,
@@ -142,9 +144,9 @@ def _add_up_to(whole: Change, stages: list[Comparison]) -> bool:
 
 def _caveats(old: Steps, new: Steps, matched: Match, measure: str) -> Iterator[str]:
     if "size" not in matched.keys:
-        yield "Batch sizes are not recorded, so the steps may differ in their work."
+        yield SIZES_UNKNOWN
     elif old.records("context") and new.records("context") and "context" not in matched.keys:
-        yield "Batch sizes match, but context lengths do not."
+        yield CONTEXTS_DIFFER
     if measure == _BUSY_TIME:
         yield "Some device work may be unrecorded, so idle time is left out."
     if (len(matched.old), len(matched.new)) != (len(old.sample), len(new.sample)):

@@ -84,7 +84,8 @@ def _duration_s(views: Views) -> float | None:
             FROM (SELECT value::DOUBLE[] AS period FROM metadata WHERE key = 'period_s')
             WINDOW earlier AS (ORDER BY period ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))
         SELECT nullif(coalesce(
-            (SELECT sum(value::DOUBLE) FROM metadata WHERE key = 'duration_s')
+            (SELECT sum(value::DOUBLE) FROM metadata WHERE key IN ('duration_s', 'span_s')
+                HAVING bool_or(key = 'duration_s'))
                 - (SELECT coalesce(sum(seconds), 0) FROM repeated),
             (max(to_ns) - min(from_ns)) / 1e9), 0)
         FROM seen"""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from inferprof.capture.notices import Notice, note, warning
 from inferprof.limits.model import Model
+from inferprof.limits.model.architecture import Linear
 from inferprof.views import Views, cached_per_capture
 from inferprof.views.steps.batches import batch_of
 from inferprof.views.steps.limits import phase_limits
@@ -42,12 +43,29 @@ def step_notices(views: Views) -> list[Notice]:
             "model, --tp or a dtype is wrong, or kernels are missing. They show no efficiency."
         )
         notices.append(warning("step_limit_exceeded", message, count))
-    return notices + _context_notices(views, served.by_rank) if limited else notices
+    if limited:
+        notices += _context_notices(views, served.by_rank) + _group_notices(views, served.by_rank)
+    return notices
 
 
 @cached_per_capture
 def _records_token_counts(views: Views) -> bool:
     return any(map(batch_of, timed_steps(views)))
+
+
+def _group_notices(views: Views, models: Mapping[int, Model]) -> list[Notice]:
+    operators = (each for model in models.values() for each in model.operators)
+    if not any(isinstance(each, Linear) and each.dp > 1 for each in operators):
+        return []
+    count = views.value(
+        """SELECT count(*) FROM group_steps JOIN rank_layouts USING (rank)
+        SEMI JOIN step_totals USING (rank, step) WHERE coalesce(groups, 1) < dp"""
+    )
+    message = (
+        f"In {count:,} steps, some data-parallel groups' batches are not known. The experts' limits "
+        "take them to be like the emptiest known one, and are wrong if they were not."
+    )
+    return [note("groups_assumed", message, count)] * bool(count)
 
 
 def _context_notices(views: Views, models: Mapping[int, Model]) -> list[Notice]:

@@ -12,6 +12,7 @@ from inferprof.views import Views
 from inferprof.views.target.layout import rank_layouts
 
 _MOSTLY = 0.5
+_UNEVEN = 1.2
 
 
 def doubts(
@@ -34,6 +35,10 @@ def doubts(
             f"The steps are for {changes.batch:,} requests, but this load has at most {most:,} at "
             "once, and so do TTFT, TPOT and throughput. Set concurrency for more."
         )
+    if views.value(
+        f"SELECT true FROM group_steps WHERE fullest_tokens > {_UNEVEN} * mean_tokens LIMIT 1"
+    ):
+        yield "The data-parallel groups' batches differ, but experts change as if they were alike."
     if changes.dp and replayed and not changes.among("concurrency", "rate"):
         yield "Each data-parallel group keeps its load, so the throughput follows their number."
     for rank in ranks:

@@ -117,9 +117,9 @@ def _in_order(files: Sequence[File], part: Part) -> list[Scrape]:
     if all(scrape.started_s for scrape in scrapes):
         return sorted(scrapes, key=lambda each: (each.started_s, sum(each.counters.values())))
     # Falling counters mean a restart only if the names are known to be in order.
-    places, stems = {named(file)[0] for file in files}, {re.sub(r"\d+", "", f.name) for f in files}
-    is_ordered = len(stems) == 1 or (len(files) <= 3 and {-1, 1} <= places)
-    if len(scrapes) == len(files) and not is_ordered:
+    is_numbered = len(files) > 2 and all(re.search(r"\d", file.name) for file in files)
+    is_pair = sorted(named(file)[0] for file in files) == [-1, 1]
+    if len(scrapes) == len(files) and not (is_numbered or is_pair):
         return sorted(scrapes, key=lambda scrape: sum(scrape.counters.values()))
     return scrapes
 

@@ -7,6 +7,7 @@ CREATE TABLE group_steps (
     rank BIGINT,           -- The rank.
     step BIGINT,           -- The step.
     dp_group BIGINT,       -- The rank's group, counted among those that are recorded.
-    mean_tokens DOUBLE,    -- Of a group in that step; null unless the groups exchange tokens.
-    fullest_tokens BIGINT  -- Likewise, of the group that has most.
+    groups BIGINT,         -- Those known to be in that step; null unless they share their experts.
+    mean_tokens DOUBLE,    -- Of a group. Unrecorded ones are taken to be like the emptiest.
+    fullest_tokens BIGINT  -- Of the recorded group that has most.
 )
