@@ -62,8 +62,8 @@ def _group_notices(views: Views, models: Mapping[int, Model]) -> list[Notice]:
         SEMI JOIN step_totals USING (rank, step) WHERE coalesce(groups, 1) < dp"""
     )
     message = (
-        f"In {count:,} steps, some data-parallel groups' batches are not known. The experts' limits "
-        "take them to be like the emptiest known one, and are wrong if they were not."
+        f"In {count:,} steps, some data-parallel groups' batches are not known. The experts' "
+        "limits take them to be like the emptiest known one, and are wrong if they were not."
     )
     return [note("groups_assumed", message, count)] * bool(count)
 
