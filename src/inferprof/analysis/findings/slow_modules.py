@@ -6,6 +6,7 @@ from inferprof.analysis.findings.base import Command, Finding
 from inferprof.analysis.findings.run import Run
 from inferprof.analysis.findings.tiny_kernels import TINY_US
 from inferprof.analysis.modules.table import ModuleRow, module_rows
+from inferprof.capture.database import literal
 from inferprof.text.durations import duration
 from inferprof.views.modules.names import COLLECTIVES, EXPERTS, OTHER, PROJECTIONS, SMALL_MODULES
 
@@ -29,7 +30,8 @@ def slow_modules(run: Run) -> Iterator[Finding]:
         # In a pipeline, only some stages may hold a module.
         holders, steps = run.views.rows(
             f"""SELECT count(DISTINCT (rank, device)) AS devices, count(step) AS steps
-            FROM module_limits WHERE phase = '{row["phase"]}' AND module = '{row["module"]}'"""
+            FROM module_limits
+            WHERE phase = {literal(row["phase"])} AND module = {literal(row["module"])}"""
         )[0].values()
         if (gain_us := (row["gain_us"] or 0) / holders) >= _SHARE * run.whole_us:
             yield _finding(row, gain_us, steps or 1)

@@ -39,10 +39,8 @@ class Period:
         new_process = None not in starts and len(starts) > 1
         period = cls(after, restarts=int(new_process or bool(restarted)))
         if not period.restarts:  # A series that one answer lacks does not begin anew in the next.
-            counters, started_s = (
-                before.counters | after.counters,
-                after.started_s or before.started_s,
-            )
+            counters = before.counters | after.counters
+            started_s = after.started_s or before.started_s
             period.last = replace(after, counters=counters, started_s=started_s)
         if before.time_ns is not None and after.time_ns is not None:
             period.duration_s = (after.time_ns - before.time_ns) / 1e9

@@ -13,7 +13,7 @@ from inferprof.readers.base import Part, Source
 from inferprof.readers.files import File
 from inferprof.readers.metrics import FACTS_MARK, FORMAT_VERSION, TIME_MARK
 from inferprof.readers.metrics.period import Period, mean_of, sum_of
-from inferprof.readers.metrics.scrape import Scrape, is_wanted, parse
+from inferprof.readers.metrics.scrape import SEVERAL_MODELS, Scrape, is_wanted, parse
 from inferprof.readers.requests.summaries import Distribution, Summary
 
 MAX_SCRAPE_BYTES = 2**25
@@ -40,7 +40,7 @@ def read(source: Source, part: Part, *, gauges: bool = True) -> None:
     if lost:
         part.warn("events_lost", f"Unreadable lines left out of the metrics: {lost:,}.", lost)
     if first.has_other_models:
-        part.warn("several_models", "The server has several models, whose figures are pooled.", 1)
+        part.warn("several_models", SEVERAL_MODELS, 1)
     _summarise(part, whole or Period.between(Scrape(), first), since_start=whole is None)
 
 

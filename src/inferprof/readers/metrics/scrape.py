@@ -37,6 +37,9 @@ class Series(NamedTuple):
     labels: frozenset[tuple[str, str]]
 
 
+SEVERAL_MODELS = "The server has several models, whose figures are pooled."
+
+
 @dataclass
 class Scrape:
     server: str | None = None

@@ -6,7 +6,7 @@ from functools import reduce
 from statistics import fmean
 
 from inferprof.readers.metrics.period import Period, mean_of, sum_of
-from inferprof.readers.metrics.scrape import Scrape
+from inferprof.readers.metrics.scrape import SEVERAL_MODELS, Scrape
 from inferprof.serving.live.limit import DecodeLimit
 from inferprof.text.durations import duration
 
@@ -69,8 +69,7 @@ class Monitor:
         figures = _figures(period)
         if self.limit:
             figures = self._against(self.limit, figures, period)
-        pooled = " The server has several models, whose figures are pooled."
-        verdict = _verdict(figures, scrape) + pooled * scrape.has_other_models
+        verdict = _verdict(figures, scrape) + f" {SEVERAL_MODELS}" * scrape.has_other_models
         return replace(figures, verdict=verdict)
 
     def _against(self, limit: DecodeLimit, figures: Figures, period: Period) -> Figures:
