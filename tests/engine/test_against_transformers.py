@@ -9,6 +9,7 @@ from support.models import END_TOKEN, real_model, tiny_model
 
 from inferprof.engine import SamplingSettings
 
+BACKENDS = [("cpu", "cpu"), ("torch", "cpu")] + [("torch", "cuda")] * torch.cuda.is_available()
 STRETCH = {"factor": 4.0, "original_max_position_embeddings": 128}
 VARIANTS = {
     "llama": {},
@@ -59,8 +60,8 @@ def test_tiny_models(make_engine, tmp_path, variant):
     prompts = random_prompts(1, 16, 90, 33)
     settings = SamplingSettings(max_tokens=10, logprobs=True, ignore_eos=True)
     reference = load_reference(folder)
-    for backend in ("cpu", "torch"):
-        engine = make_engine(folder, backend=backend, max_step_tokens=53)
+    for backend, device in BACKENDS:
+        engine = make_engine(folder, backend=backend, device=device, max_step_tokens=53)
         for prompt, [output] in zip(prompts, engine.generate(prompts, settings), strict=True):
             assert len(output.token_ids) == 10
             assert_greedy_like(reference, prompt, output)
