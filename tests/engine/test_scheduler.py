@@ -1,6 +1,7 @@
 """The scheduler and the searches, over a stand-in model that checks the KV cache as it reads it."""
 
 import zlib
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,8 @@ class TokenCache:
 
     def __init__(self, blocks):
         self.cache = np.full((blocks, 16), -1)
+
+    marking = nullcontext
 
     def copy_blocks(self, copies):
         for source, destination in copies:

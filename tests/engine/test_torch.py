@@ -7,6 +7,7 @@ import pytest
 import torch
 from support.fake_cuda import FakeCuda
 
+import inferprof
 from inferprof import InputError
 from inferprof.engine import SamplingSettings
 from inferprof.engine.backends.torch.operators import TorchOperators
@@ -54,6 +55,23 @@ def test_a_recorded_step_waits_for_the_device_once(make_engine, cuda, tmp_path, 
     for forward in (each for each in events if each["name"] == "forward"):
         start, end = forward["ts"], forward["ts"] + forward["dur"]
         assert sum(start <= at < at + duration <= end for at, duration in operators) == 22
+
+
+def test_pytorchs_profiler_gets_each_steps_batch(make_engine, tmp_path):
+    engine = make_engine(backend="torch", max_step_tokens=20)
+    with torch.profiler.profile() as profile:
+        engine.generate([[1] * 12, [2] * 15], tokens(3))
+    profile.export_chrome_trace(str(tmp_path / "trace.json"))
+    steps = inferprof.open(tmp_path / "trace.json").sql(
+        """SELECT phase, requests, prefill_tokens, decode_tokens, prefill_kv_tokens,
+            decode_kv_tokens, new_by_kv FROM steps ORDER BY step"""
+    )
+    assert [tuple(row) for row in steps.rows()] == [
+        ("prefill", 2, 12 + 8, 0, 12 + 8, 0, 12 * 12 + 8 * 8),
+        ("mixed", 2, 7, 1, 15, 13, 7 * 15 + 13),
+        ("decode", 2, 0, 2, 0, 14 + 16, 14 + 16),
+        ("decode", 1, 0, 1, 0, 17, 17),
+    ]
 
 
 def test_the_device_draws_what_the_host_would():

@@ -1,6 +1,7 @@
 """One step of the engine: schedule, prepare, forward, sample, detokenize."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import islice
 from time import perf_counter_ns
@@ -25,6 +26,8 @@ class Forward(Protocol):
     """What the loop needs of a model."""
 
     def copy_blocks(self, copies: list[tuple[int, int]]) -> None: ...
+
+    def marking(self, batch: ForwardBatch) -> AbstractContextManager[object]: ...
 
     def forward(self, batch: ForwardBatch) -> Any: ...
 
@@ -102,9 +105,10 @@ class Loop:
         self._model.copy_blocks(schedule.copies)
         batch = make_batch(schedule.chunks)
         marks.append(perf_counter_ns())
-        logits = self._model.forward(batch)
-        marks.append(perf_counter_ns())
-        sampled = self._sample(schedule, logits)
+        with self._model.marking(batch):
+            logits = self._model.forward(batch)
+            marks.append(perf_counter_ns())
+            sampled = self._sample(schedule, logits)
         marks.append(perf_counter_ns())
         self._settle(sampled)
         self._step.marks_ns = [*marks, perf_counter_ns()]

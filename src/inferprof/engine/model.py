@@ -1,7 +1,7 @@
 """The one decoder that Llama, Mistral, Qwen2 and Qwen3 all are, over any backend."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,6 +57,9 @@ class Model:
             for layer, window in zip(self._layers, config.windows, strict=True)
         ]
         self._warm_up()
+
+    def marking(self, batch: ForwardBatch) -> AbstractContextManager[object]:
+        return self.backend.marking(batch)
 
     def forward(self, batch: ForwardBatch) -> Tensor:
         """Cache the batch's keys and values, and return the logits of its sampled rows.

@@ -1,6 +1,7 @@
 """What a backend provides."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -30,6 +31,9 @@ class Backend(Protocol):
 
     def make_cache(self, blocks: int) -> tuple[Tensor, Tensor]:
         """One layer's keys and values, each indexed first by block."""
+
+    def marking(self, batch: ForwardBatch) -> AbstractContextManager[object]:
+        """Shows the device's profiler that all within is one step."""
 
     def step(
         self, run: Pass, batch: ForwardBatch, rotations: Floats, *, timed: bool

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from time import perf_counter_ns
 from typing import Any, NamedTuple
@@ -71,6 +72,9 @@ class CpuBackend:
         # Warming up the first block then maps a whole huge page, and early requests wait for none.
         zeros = partial(self._arena.zeros, dtype=np.float32, alignment=HUGE_PAGE_BYTES)
         return zeros(keys), zeros(values)
+
+    def marking(self, batch: ForwardBatch) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def step(
         self, run: Pass, batch: ForwardBatch, rotations: Floats, *, timed: bool

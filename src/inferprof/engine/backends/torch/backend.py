@@ -1,7 +1,7 @@
 """Holds the weights and the KV cache on the device, and runs steps: decoding as graphs."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from inferprof.engine.backends.torch import sampling
 from inferprof.engine.backends.torch.clock import Clock
 from inferprof.engine.backends.torch.graphs import Graphs, Outcome, padded_decode
 from inferprof.engine.backends.torch.operators import Group, TorchOperators
+from inferprof.engine.backends.torch.ranges import range_name
 from inferprof.engine.batch import ForwardBatch
 from inferprof.engine.config import ModelConfig
 from inferprof.engine.rope import Floats
@@ -83,6 +84,9 @@ class TorchBackend:
         else:
             keys, values = torch.zeros(shape, dtype=self._dtype, device=self._device)
         return keys, values
+
+    def marking(self, batch: ForwardBatch) -> AbstractContextManager[object]:
+        return torch.profiler.record_function(range_name(batch))
 
     @_as_memory_error()
     @torch.no_grad()
