@@ -89,17 +89,18 @@ def accuracy(engine, model):
 
 
 def trace(engine, folder):
-    for requests in (1, CONCURRENT):
+    for requests in (1, CONCURRENT, 64):
         serve = partial(seconds_of, partial(with_engine, engine), requests, 8)
         serve()
         with torch.profiler.profile() as profile:
             serve()
         folder.mkdir(parents=True, exist_ok=True)
-        profile.export_chrome_trace(str(folder / f"profile-{requests}.json.gz"))
-        for name in ("warm-up", "recording"):
-            engine.start_recording(folder / f"{name}-{requests}")
-            serve()
-            engine.stop_recording()
+        profile.export_chrome_trace(str(folder / f"profile-{requests}.json"))
+        with tempfile.TemporaryDirectory() as warm_up:
+            for destination in (warm_up, folder / f"recording-{requests}"):
+                engine.start_recording(destination)
+                serve()
+                engine.stop_recording()
 
 
 def measure(config, options):
@@ -124,8 +125,7 @@ def measure(config, options):
         )
     speed(contenders)
     if options.traces:
-        trace(engine, options.traces / config.stem / "graphs")
-        trace(plain, options.traces / config.stem / "no-graphs")
+        trace(engine, options.traces / config.stem)
     accuracy(engine, model)
 
 

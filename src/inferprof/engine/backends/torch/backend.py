@@ -65,7 +65,11 @@ class TorchBackend:
 
     @_as_memory_error()
     def load_table(self, weight: NDArray[Any]) -> Tensor:
-        return self._upload(weight.astype(np.float32))
+        if weight.dtype.name == "bfloat16":  # PyTorch does not know NumPy's.
+            stored = torch.from_numpy(weight.view(np.int16)).view(torch.bfloat16)
+        else:
+            stored = torch.from_numpy(weight)
+        return stored.to(self._device, self._dtype)
 
     load_norm = load_table
 
