@@ -7,8 +7,8 @@ from numbers import Integral, Real
 from typing import Any
 
 from inferprof.errors import InputError
+from inferprof.system.defaults import BLOCK_TOKENS as BLOCK_TOKENS
 
-BLOCK_TOKENS = 16
 MAX_SEQUENCES = 128
 MAX_TOP_LOGPROBS = 20
 MAX_STOPS = 64

@@ -17,10 +17,9 @@ from inferprof.analysis.whatif.speedups import Factors, sped
 from inferprof.limits.model import Batch, Requests
 from inferprof.simulate.loads import batches_in_flight
 from inferprof.simulate.scheduler import Policy, Run, Scheduler
+from inferprof.system.defaults import BLOCK_TOKENS
 from inferprof.views import Views
 from inferprof.views.target.layout import rank_layouts
-
-_BLOCK_TOKENS = 16
 
 
 class Server:
@@ -166,4 +165,4 @@ def _engine_settings(views: Views) -> dict[str, Any]:
     if not {"max_batch_size", "max_step_tokens", "kv_blocks"} <= settings.keys():
         return {}
     limits = {name: settings[name] for name in ("max_batch_size", "max_step_tokens")}
-    return limits | {"kv_tokens": settings["kv_blocks"] * _BLOCK_TOKENS, "prefill_first": False}
+    return limits | {"kv_tokens": settings["kv_blocks"] * BLOCK_TOKENS, "prefill_first": False}
