@@ -1,9 +1,11 @@
 """Serves a load on the groups that share it: a closed loop, random arrivals or recorded ones."""
 
 import random
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from heapq import merge
+from itertools import accumulate, count
 from math import ceil
 from statistics import fmean
 
@@ -18,6 +20,8 @@ OUTPUT_SPREAD = 0.1
 """Answers are up to this share longer or shorter than `output_len`, as real ones differ."""
 MAX_STEPS = 2_000_000
 _FEWEST_TURNS, _ENOUGH_REQUESTS = 3, 120
+_ENOUGH_CLIENTS = 256
+"""Of groups that are simulated beside each other."""
 _RANDOM_ARRIVALS, _MOST_RANDOM_ARRIVALS = 600, 4000
 _LIFETIMES = 12
 """Random arrivals go on for so many times as long as a request, or the ramps would flatter them."""
@@ -63,15 +67,21 @@ class Dispatcher:
         if not self.case.concurrency:
             return [self._at_random()]
         fewest, fuller = divmod(self.case.concurrency, self.groups)
-        shares = ((self.groups - fuller, fewest), (fuller, fewest + 1))
-        return [self._closed_loop(clients, groups) for groups, clients in shares if groups]
+        kinds = ((fuller, fewest + 1), (self.groups - fuller, fewest))
+        shares = [(groups, clients) for groups, clients in kinds if groups]
+        if not self.prefill_pool:
+            return [served for share in shares for served in self._closed_loop([share])]
+        # The groups' prompts meet in the pool, so one group cannot stand for all.
+        part = min(_ENOUGH_CLIENTS / self.case.concurrency, 1)
+        return self._closed_loop([each for share in shares for each in _split(*share, part)])
 
-    def _closed_loop(self, clients: int, groups: int) -> ServedGroup:
-        case, scheduler = self.case, Scheduler(self.policy, self.timer)
-        pool = self.prefill_pool and self.prefill_pool((case.concurrency or 0) / clients)
-        turns = min(max(_ENOUGH_REQUESTS // clients, _FEWEST_TURNS), TURNS)
-        self._check_size(clients * turns, case.input_len or 0, case.output_len or 0)
-        numbers = iter(range(clients * turns))
+    def _closed_loop(self, shares: Sequence[tuple[int, int]]) -> list[ServedGroup]:
+        """Side by side. Each share is how many groups one stands for, and its clients."""
+        case, counts = self.case, [clients for _, clients in shares]
+        pool = self.prefill_pool and self.prefill_pool((case.concurrency or 0) / sum(counts))
+        turns = min(max(_ENOUGH_REQUESTS // max(counts), _FEWEST_TURNS), TURNS)
+        self._check_size(sum(counts) * turns, case.input_len or 0, case.output_len or 0)
+        numbers = count()
 
         def sent(turn: int, now_us: float) -> Flight:
             flight = _flight(case, next(numbers), now_us)
@@ -81,8 +91,15 @@ class Dispatcher:
         def follow(ended: Flight) -> Flight | None:
             return sent(ended.turn + 1, ended.end_us) if ended.turn + 1 < turns else None
 
-        scheduler.serve([sent(0, 0) for _ in range(clients)], follow)
-        return ServedGroup(scheduler, groups, clients, turns)
+        first: list[list[Flight]] = [[] for _ in shares]
+        for place in range(max(counts)):
+            for own, clients in zip(first, counts, strict=True):
+                if place < clients:
+                    own.append(sent(0, 0))
+        served = [ServedGroup(Scheduler(self.policy, self.timer), *each, turns) for each in shares]
+        clocks = (s.scheduler.serving(own, follow) for s, own in zip(served, first, strict=True))
+        deque(merge(*clocks), maxlen=0)  # always goes on with the group that is furthest behind
+        return served
 
     def _at_random(self) -> ServedGroup:
         """A request's time is first guessed. If it turns out much longer, the load is served again.
@@ -126,6 +143,12 @@ class Dispatcher:
                 f"This load takes over {MAX_STEPS:,} simulated steps. "
                 "Use fewer or shorter requests, or a larger --max-step-tokens."
             )
+
+
+def _split(groups: int, clients: int, part: float) -> list[tuple[int, int]]:
+    """A part of the groups, each with how many it stands for."""
+    simulated = ceil(part * groups)
+    return [(len(range(at, groups, simulated)), clients) for at in range(simulated)]
 
 
 def _flight(case: Case, number: int, arrival_us: float) -> Flight:

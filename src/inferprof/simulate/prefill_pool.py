@@ -3,6 +3,8 @@
 import random
 from functools import cache
 from heapq import heapreplace
+from math import ceil
+from operator import add
 
 from inferprof.limits.collectives import USUAL_NETWORK_GB_PER_S
 from inferprof.limits.model import Requests
@@ -11,58 +13,62 @@ from inferprof.simulate.deployment import Catalogue, Replica
 from inferprof.simulate.scheduler import Flight
 
 _MOST_OTHERS = 512
-"""For each simulated prompt. Where there are more, each one stands for several."""
+"""For each simulated prompt. Where there are more, the groups are held for longer instead."""
 
 
 class PrefillPool:
-    """Queues, first come first served, whose whole load is a `multiple` of what `read` is given.
+    """One queue, first come first served, whose whole load is a `multiple` of what `read` is given.
 
-    Only the groups that this part of the load needs are simulated, and at least one.
+    A free group takes as many waiting prompts as a step holds, and they all end with that step.
+    Only the groups that this part of the load needs are simulated, rounded up.
     """
 
     def __init__(self, replica: Replica, case: Case, catalogue: Catalogue, multiple: float) -> None:
-        framework = catalogue.framework(case)
-        self.replica = replica
-        self._timer = catalogue.timer(replica, case)
-        self._budget = case.max_step_tokens or framework.max_step_tokens
-        self._times_us = cache(self._latency_and_share_us)
+        timer = catalogue.timer(replica, case)
+        self._step_us = cache(lambda prompts: timer(prompts, 0, 0))
+        gb_per_s = replica.chip.network_gb_per_s or USUAL_NETWORK_GB_PER_S
+        self._sending_us = cache(lambda prompt: replica.kv_bytes(prompt) / gb_per_s / 1e3)
+        self._budget = case.max_step_tokens or catalogue.framework(case).max_step_tokens
         groups = replica.layout.dp * replica.layout.pp * (case.prefill_replicas or 1)
-        self._free_us = [0.0] * min(max(int(groups / multiple), 1), MAX_CLIENTS)
-        self._crowding = multiple * len(self._free_us) / groups
-        self._others = max(self._crowding - 1, 0)
-        """The prompts of other decode groups that come here for each one that is read."""
-        self._random, self._next_other_us = random.Random(1), 0.0
-        self._others_per_us = min(self._others, _MOST_OTHERS) * (case.rate or 0) / multiple / 1e6
+        self._free_us = [0.0] * min(ceil(groups / multiple), MAX_CLIENTS)
+        """A heap. The newest step is on its first group, and is not yet counted in it."""
+        others = max(multiple * len(self._free_us) / groups - 1, 0)
+        self._others = min(others, _MOST_OTHERS)
+        """The prompts of decode groups that are not simulated, for each one that is read."""
+        self._slowdown = (others + 1) / (self._others + 1)
+        self._random, self._next_other_us, self._others_due = random.Random(1), 0.0, 0.0
+        self._others_per_us = self._others * (case.rate or 0) / multiple / 1e6
+        self._start_us, self._prompts = 0.0, Requests()
+        self._flights: list[Flight] = []
 
     def read(self, flight: Flight) -> Flight:
-        """A prompt takes a step, and holds a group for its share of a full one."""
-        latency_us, held_us = self._times_us(flight.input_tokens, flight.cached_tokens)
+        """Give them in the order of arrival. `ready_us` grows if later ones join the same step."""
+        new = max(flight.input_tokens - flight.cached_tokens, 1)
+        prompt = Requests.alike(1, new, flight.input_tokens)
         if self._others_per_us:
-            self._take_random_others(flight.arrival_us, held_us)
-            start_us = self._take(flight.arrival_us, held_us)
+            while self._next_other_us <= flight.arrival_us:
+                self._take(self._next_other_us, prompt)
+                self._next_other_us += self._random.expovariate(self._others_per_us)
         else:
-            # Other groups' clients keep time with these. At the start, half of them are ahead.
-            start_us = self._take(flight.arrival_us, held_us * self._crowding)
-            start_us += 0 if flight.turn else held_us * self._others / 2
-        flight.ready_us, flight.prefilled = start_us + latency_us, True
+            # Other groups' clients keep time with these.
+            self._others_due += self._others
+            while self._others_due >= 1:
+                self._take(flight.arrival_us, prompt)
+                self._others_due -= 1
+        self._take(flight.arrival_us, prompt, flight)
+        flight.prefilled = True
         return flight
 
-    def _take_random_others(self, until_us: float, held_us: float) -> None:
-        while self._next_other_us <= until_us:
-            self._take(self._next_other_us, held_us * max(self._others / _MOST_OTHERS, 1))
-            self._next_other_us += self._random.expovariate(self._others_per_us)
-
-    def _take(self, arrival_us: float, held_us: float) -> float:
-        start_us = max(arrival_us, self._free_us[0])
-        heapreplace(self._free_us, start_us + held_us)
-        return start_us
-
-    def _latency_and_share_us(self, prompt: int, cached: int) -> tuple[float, float]:
-        new = max(prompt - cached, 1)
-        together = max(self._budget // new, 1)
-        alone_us, full_us = (
-            self._timer(Requests.alike(n, n * new, n * prompt), 0, 0) for n in (1, together)
-        )
-        gb_per_s = self.replica.chip.network_gb_per_s or USUAL_NETWORK_GB_PER_S
-        sending_us = self.replica.kv_bytes(prompt) / gb_per_s / 1e3
-        return alone_us + sending_us, full_us / together
+    def _take(self, arrival_us: float, prompt: Requests, *own: Flight) -> None:
+        if arrival_us >= self._start_us or self._prompts.tokens + prompt.tokens > self._budget:
+            if self._prompts.tokens:
+                held_us = self._step_us(self._prompts) * self._slowdown
+                heapreplace(self._free_us, self._start_us + held_us)
+            self._start_us = max(arrival_us, self._free_us[0])
+            self._prompts, self._flights = prompt, []
+        else:
+            self._prompts = Requests(*map(add, self._prompts, prompt))
+        self._flights += own
+        end_us = self._start_us + self._step_us(self._prompts)
+        for each in self._flights:
+            each.ready_us = end_us + self._sending_us(each.input_tokens)

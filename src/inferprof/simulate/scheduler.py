@@ -5,7 +5,7 @@ first served, one token budget for decodes and chunks of prompts, and the newest
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
 from itertools import count
@@ -46,7 +46,7 @@ class Flight:
     turn: int = 0
     """How many requests its client sent before."""
     ready_us: float = 0
-    """When it reaches this scheduler."""
+    """When it reaches this scheduler. Until then, a prefill pool may put it off."""
     prefilled: bool = False
     """Another pool has read its prompt."""
     generated: float = 0
@@ -92,16 +92,27 @@ class Scheduler:
         self, flights: Iterable[Flight], follow: Callable[[Flight], Flight | None] = lambda _: None
     ) -> None:
         """`follow` gives the request that a client sends when one of its own has ended."""
+        deque(self.serving(flights, follow), maxlen=0)
+
+    def serving(
+        self, flights: Iterable[Flight], follow: Callable[[Flight], Flight | None]
+    ) -> Iterator[float]:
+        """Pauses whenever its clock has moved, so that groups that share a pool can keep time."""
         self._coming = [(each.ready_us, next(self._order), each) for each in flights]
         heapify(self._coming)
         while self._coming or self._waiting or self._prefilling or self._decoding:
             if not (self._waiting or self._prefilling or self._decoding):
                 self._now_us = max(self._now_us, self._coming[0][0])
+                yield self._now_us
             while self._coming and self._coming[0][0] <= self._now_us:
                 flight = heappop(self._coming)[2]
+                if flight.ready_us > self._now_us:
+                    heappush(self._coming, (flight.ready_us, next(self._order), flight))
+                    continue
                 flight.arrival_run = len(self.runs)
                 self._waiting.append(flight)
             self._step()
+            yield self._now_us
             while self._decoding and self._decoding[0][0] <= self._decoded + 1e-9:
                 flight = heappop(self._decoding)[2]
                 self._leave(flight)
