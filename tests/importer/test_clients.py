@@ -1,7 +1,11 @@
 """A client's recording beside a server's, on made-up times."""
 
+import json
 from contextlib import closing
 
+import pytest
+
+import inferprof
 from inferprof.engine.recording.writer import TraceWriter
 
 MS = 1_000_000
@@ -65,3 +69,46 @@ def test_an_id_that_was_used_twice_is_not_guessed_at(cli, tmp_path):
     record(tmp_path, "client", ("a", 0, 12, 35, None))
     assert [row[1:4] for row in rows(cli, tmp_path)] == [(ms, None, None) for ms in (30, 35, 40)]
     assert notices(cli, tmp_path)["client_requests_unpaired"] == 1
+
+
+def rate(*paths):
+    return inferprof.open(*paths).report()["requests"]["requests_per_s"]
+
+
+def one_second(name, at_s):
+    return name, 1000 * at_s, 1000 * at_s + 1, 1000 * at_s + 1000, None
+
+
+@pytest.mark.parametrize("source", ["client", "engine"])
+def test_the_pause_between_two_runs_is_not_part_of_their_time(tmp_path, source):
+    record(tmp_path, source, one_second("a", 0), one_second("b", 3))
+    record(tmp_path, source, one_second("c", 60))
+    assert rate(tmp_path) == pytest.approx(3 / (4 + 1))
+
+
+def test_requests_that_no_client_sent_bring_their_time_with_them(tmp_path):
+    sent = one_second("a", 0), one_second("b", 60)
+    record(tmp_path, "engine", *sent, one_second("warm-up", 58))
+    for request in sent:
+        record(tmp_path, "client", request)
+    # Each recording reads the clock anew, which may move it a little.
+    assert rate(tmp_path) == pytest.approx(3 / 3, rel=0.05)
+
+
+AIPERF = {
+    "metadata": {"request_start_ns": 10**18, "benchmark_phase": "profiling"},
+    "metrics": {"request_latency": {"value": 1, "unit": "s"}},
+}
+GUIDELLM = {
+    "metadata": {"guidellm_version": "0.8.1"},
+    "benchmarks": [{"requests": {"successful": [{"request_id": "x"}]}, "duration": 1}],
+}
+
+
+@pytest.mark.parametrize("result", [AIPERF, GUIDELLM])
+def test_requests_that_may_count_twice_give_no_throughput(cli, tmp_path, result):
+    record(tmp_path, "engine", one_second("a", 0), one_second("b", 1))
+    (tmp_path / "result.json").write_text(json.dumps(result))
+    assert rate(tmp_path) is None
+    run = cli("report", tmp_path, "--slo", "ttft:200")
+    assert "Throughput is unknown" in run.out + run.err

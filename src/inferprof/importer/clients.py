@@ -9,6 +9,7 @@ from inferprof.importer.contexts import supply_context_lengths
 
 CLIENT_FORMAT = "inferprof client recording"
 WITH_SERVERS_IDS = {CLIENT_FORMAT, "guidellm result"}
+LOAD_GENERATORS = {*WITH_SERVERS_IDS, "aiperf result", "serving benchmark result"}
 
 # Only durations cross over, so the two machines' clocks need not agree.
 _JOINED = """
@@ -55,16 +56,25 @@ def format_of(capture: TableWriter, part: Entry) -> str:
     return str(capture.value(f"SELECT format FROM ({sources})"))
 
 
+def withhold_throughput(capture: TableWriter) -> None:
+    message = "Throughput is unknown, as requests may count twice. Open one source alone for it."
+    capture.warn("throughput_unknown", message)
+
+
 def _explain(capture: TableWriter) -> None:
-    if count := capture.value("SELECT count(*) FROM unpaired WHERE status != 'error'"):
+    # guidellm gives an answered request no status.
+    answered = "SELECT count(*) FROM unpaired WHERE status IS DISTINCT FROM 'error'"
+    if unpaired := capture.value(answered):
         message = (
-            f"Answered requests that match none of the server's: {count:,}. They are listed with "
-            "the client's times, and count twice if the server recorded them under other ids."
+            f"Answered requests that match none of the server's: {unpaired:,}. They are listed "
+            "with the client's times, and count twice if the server recorded them under other ids."
         )
-        capture.warn("client_requests_unpaired", message, count)
+        capture.warn("client_requests_unpaired", message, unpaired)
     if count := capture.value("SELECT count(*) FROM joined WHERE NOT paired"):
         message = (
             f"Requests that only the server recorded, such as a warm-up: {count:,}. "
             "They have no time outside the engine."
         )
         capture.note("server_requests_unpaired", message, count)
+        if unpaired:
+            withhold_throughput(capture)

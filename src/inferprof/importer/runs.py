@@ -1,7 +1,8 @@
-"""Tells the user when recordings of separate runs were opened as one capture."""
+"""Notes where recordings of separate runs were opened as one capture."""
 
 import shlex
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from inferprof.capture import database
@@ -36,6 +37,9 @@ def warn_of_several_runs(capture: TableWriter, parts: Sequence[Entry]) -> None:
         runs, others = _runs(engines), clients
     if len(runs) < 2:
         return
+    for earlier, later in pairwise(runs):
+        pause_ns = [max(each.to_ns for each in earlier), later[0].from_ns]
+        capture.add("metadata", key="pause_ns", value=repr(pause_ns))
     choices = []
     for run in runs[-_RUNS_LISTED:]:
         joined = (other for other in others if any(_share(capture, other, each) for each in run))

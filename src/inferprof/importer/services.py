@@ -5,7 +5,12 @@ from collections.abc import Sequence
 from inferprof.capture import database
 from inferprof.capture.cache import Entry
 from inferprof.capture.writer import TableWriter
-from inferprof.importer.clients import WITH_SERVERS_IDS, format_of
+from inferprof.importer.clients import (
+    LOAD_GENERATORS,
+    WITH_SERVERS_IDS,
+    format_of,
+    withhold_throughput,
+)
 from inferprof.importer.ranks import Placed
 
 # Clocks agree if this much of the shorter capture lies in the longer, and of the kernels in steps.
@@ -146,3 +151,5 @@ def warn_of_double_counting(capture: TableWriter, parts: Sequence[Entry]) -> Non
             "twice; open one at a time for their percentiles."
         )
         capture.warn("requests_twice", message, len(formats))
+        if formats - LOAD_GENERATORS:
+            withhold_throughput(capture)

@@ -69,7 +69,10 @@ def _distribution(views: Views, metric: str) -> Figures:
 
 
 def _duration_s(views: Views) -> float | None:
-    """Benchmarks' own figures, less their overlap, or else the time in which requests are seen."""
+    """Load generators' own times, less their overlap, if they sent all of the requests.
+
+    Or else the time in which requests are seen, less the pauses between separate runs.
+    """
     duration_s: float | None = views.value(
         """
         WITH open AS (SELECT id FROM requests WHERE arrival_ns IS NULL OR end_ns IS NULL),
@@ -82,13 +85,21 @@ def _duration_s(views: Views) -> float | None:
             SELECT greatest(least(period[2], max(period[2]) OVER earlier) - period[1], 0)
                 * (count(*) OVER earlier > 0)::INT AS seconds
             FROM (SELECT value::DOUBLE[] AS period FROM metadata WHERE key = 'period_s')
-            WINDOW earlier AS (ORDER BY period ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))
+            WINDOW earlier AS (ORDER BY period ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)),
+        -- A server may have had requests in a pause between its clients, such as a warm-up.
+        quiet AS (
+            SELECT max(to_ns) OVER earlier AS since_ns, from_ns AS until_ns FROM seen
+            WINDOW earlier AS (ORDER BY from_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)),
+        paused AS (
+            SELECT greatest(least(until_ns, pause[2]) - greatest(since_ns, pause[1]), 0) AS ns
+            FROM quiet, (SELECT value::BIGINT[] AS pause FROM metadata WHERE key = 'pause_ns')
+            WHERE since_ns < until_ns)
         SELECT nullif(coalesce(
             (SELECT sum(value::DOUBLE) FROM metadata WHERE key IN ('duration_s', 'span_s')
-                HAVING bool_or(key = 'duration_s'))
+                AND NOT EXISTS (FROM notices WHERE code = 'server_requests_unpaired'))
                 - (SELECT coalesce(sum(seconds), 0) FROM repeated),
-            (max(to_ns) - min(from_ns)) / 1e9), 0)
-        FROM seen"""
+            (max(to_ns) - min(from_ns) - (SELECT coalesce(sum(ns), 0) FROM paused)) / 1e9), 0)
+        FROM seen HAVING NOT EXISTS (FROM notices WHERE code = 'throughput_unknown')"""
     )
     return duration_s
 

@@ -9,6 +9,7 @@ from inferprof.errors import InputError
 from inferprof.readers.base import Part, Source
 from inferprof.readers.chrome.scan import Trace
 from inferprof.readers.kernels.classes import class_of
+from inferprof.readers.requests.periods import add_period
 
 NEWEST_VERSION = 1
 
@@ -49,6 +50,11 @@ def read_events(trace: Trace, source: Source, part: Part) -> None:
         FROM events WHERE start_ns NOT NULL""",
     )
     _write_requests(part)
+    if header.source == "client":
+        [(from_ns, to_ns)] = part.rows(
+            f"SELECT min(arrival_ns), max(end_ns) FROM ({part.scan('requests')})"
+        )
+        add_period(part, [{"arrival_ns": from_ns, "end_ns": to_ns}], None)
     if header.device:
         part.ranks_recorded = True
         part.add("devices", rank=0, **msgspec.structs.asdict(header.device))

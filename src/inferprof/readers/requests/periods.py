@@ -7,7 +7,7 @@ from inferprof.readers.base import Part
 
 
 def add_period(part: Part, requests: Iterable[Mapping[str, Any]], duration_s: float | None) -> None:
-    """Without a `duration_s` of its own, a run counts for its span beside those that have one."""
+    """Without a `duration_s` of its own, a run counts from its first request to its last."""
     times_ns = [
         time_ns
         for request in requests
