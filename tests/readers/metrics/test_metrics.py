@@ -157,6 +157,15 @@ def test_an_engine_that_one_answer_lacks_does_not_begin_anew():
 
 
 @pytest.mark.parametrize(
+    ("lacking", "expected"), [({1}, [None, 200, 200, 200]), ({1, 2}, [None, 100, None, 200])]
+)
+def test_counters_that_come_back_make_no_jump_in_a_rate(lacking, expected):
+    # Each engine makes 200 tokens in the two seconds between answers.
+    answers = [vllm(at) + vllm(at, engine=1) * (at not in lacking) for at in range(5)]
+    assert [figures(*answers[:end]).output_tokens_per_s for end in range(2, 6)] == expected
+
+
+@pytest.mark.parametrize(
     "rounds",
     [{"before": 90, "during": 95, "after": 99}, {"before": 90, "after": 9}, {"b": 1, "a": 10}],
 )

@@ -115,6 +115,12 @@ class Period:
         return Latency(count, 1000 * mean_s, *percentiles)
 
 
+def is_partial(scrape: Scrape, whole: Scrape) -> bool:
+    """Whether it lacks counters that another answer has, with no restart to explain it."""
+    lacking = whole.counters.keys() - scrape.counters.keys()
+    return bool(lacking) and not Period.between(whole, scrape).restarts
+
+
 def _percentile_ms(
     buckets: Iterable[tuple[float, float]], total: int, mean_s: float, share: float
 ) -> float | None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from statistics import fmean
 
-from inferprof.readers.metrics.period import Period, mean_of, sum_of
-from inferprof.readers.metrics.scrape import SEVERAL_MODELS, Scrape
+from inferprof.readers.metrics.period import Period, is_partial, mean_of, sum_of
+from inferprof.readers.metrics.scrape import SEVERAL_MODELS, Scrape, Series
 from inferprof.serving.live.limit import DecodeLimit
 from inferprof.text.durations import duration
 
@@ -44,7 +44,7 @@ class Figures:
     bound: str | None = None
     restarted: bool = False
     error: str | None = None
-    """Why the server gave no answer this time."""
+    """Why the server gave no whole answer this time."""
     verdict: str = ""
 
 
@@ -56,13 +56,24 @@ class Monitor:
         self.limit = limit
         self._periods: deque[Period] = deque()
         self._last: Scrape | None = None
+        self._previous = Scrape()
+        """As it came, whereas `_last` keeps the counters that it lacks."""
+        self._absent: set[Series] = set()
         self._context_tokens: float | None = None
 
     def add(self, scrape: Scrape) -> Figures:
         """The first scrape gives gauges only."""
+        previous, self._previous = self._previous, scrape
+        if is_partial(scrape, previous):
+            error = "The answer lacks counters that the one before had."
+            return Figures((scrape.time_ns or 0) / 1e9, error=error, verdict=f"{error} Trying on.")
         if self._last:
             self._periods.append(Period.between(self._last, scrape))
         self._last = self._periods[-1].last if self._last else scrape
+        # A counter that was away for long grew over more time than the window has.
+        if self._absent & scrape.counters.keys():
+            self._periods.clear()
+        self._absent = self._last.counters.keys() - scrape.counters.keys()
         while sum(each.duration_s or 0 for each in list(self._periods)[1:]) > self._window_s:
             self._periods.popleft()
         period = reduce(Period.then, self._periods) if self._periods else Period(scrape)
