@@ -171,7 +171,7 @@ def test_counters_that_come_back_make_no_jump_in_a_rate(lacking, expected):
 )
 def test_answers_without_a_start_time_are_ordered_by_their_names_or_counts(tmp_path, rounds):
     for name, count in rounds.items():
-        (tmp_path / f"{name}.txt").write_text("\n".join(vllm(count, started=None)))
+        (tmp_path / f"{name}.txt").write_text("\n".join([*vllm(count, started=None), ""]))
     assert summary(tmp_path)["complete"] == 9 * 10
 
 
@@ -189,14 +189,33 @@ def summary(*paths):
 
 def test_saved_answers_are_ordered_by_content_and_claim_no_rate(tmp_path):
     aborted = 'vllm:request_success_total{engine="0",finished_reason="abort"} 4'
-    (tmp_path / "before.txt").write_text("\r\n".join(vllm(2)))
+    (tmp_path / "before.txt").write_text("\r\n".join([*vllm(2), ""]))
     (tmp_path / "after.txt").write_text(
-        "\n".join([*vllm(3), *vllm(5), aborted, "vllm:kv_cache_usage_perc{"])
+        "\n".join([*vllm(3), *vllm(5), aborted, "vllm:kv_cache_usage_perc{", ""])
     )
     found = summary(tmp_path)
     assert (found["complete"], found["failed"], found["ttft_ms"]["mean"]) == (30, 4, 200)
     assert found["duration_s"] is found["output_tokens_per_s"] is None
     assert "events_lost" in {each["code"] for each in inferprof.open(tmp_path).notices()}
+
+
+@pytest.mark.parametrize(
+    ("cut", "ending", "rounds", "code"),
+    [
+        ("a", "} 20", 7 - 3, "answers_left_out"),
+        ("c", "} 14", 3 - 1, "metrics_cut"),
+        ("c", "} 1400\n", 3 - 1, "answers_left_out"),
+    ],
+)
+def test_an_answer_that_is_cut_short_is_left_out(tmp_path, cut, ending, rounds, code):
+    for name, count in {"a": 1, "b": 3, "c": 7}.items():
+        text = "\n".join([*vllm(count, started=None), ""])
+        # The cut falls in the count of generated tokens, or just after it.
+        (tmp_path / name).write_text(text.partition(ending)[0] + ending if name == cut else text)
+    found = summary(tmp_path)
+    assert (found["complete"], found["ttft_ms"]["count"]) == (10 * rounds, 10 * rounds)
+    codes = {each["code"] for each in inferprof.open(tmp_path).notices()}
+    assert (code in codes, "server_restarted" in codes) == (True, False)
 
 
 def test_mindie_counts_its_failures_apart_from_its_successes(tmp_path):

@@ -3,8 +3,9 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -12,18 +13,21 @@ from inferprof.errors import InputError
 from inferprof.readers.base import Part, Source
 from inferprof.readers.files import File
 from inferprof.readers.metrics import FACTS_MARK, FORMAT_VERSION, TIME_MARK
-from inferprof.readers.metrics.period import Period, mean_of, sum_of
+from inferprof.readers.metrics.period import Period, is_partial, mean_of, sum_of
 from inferprof.readers.metrics.scrape import SEVERAL_MODELS, Scrape, is_wanted, parse
 from inferprof.readers.requests.summaries import Distribution, Summary
 
 MAX_SCRAPE_BYTES = 2**25
+_CUT = "\n"
+"""No line can be this."""
 
 
 def read(source: Source, part: Part, *, gauges: bool = True) -> None:
     facts = _facts(source.files[0])
     for key, value in facts.items():
         part.add("metadata", key=key, value=value if isinstance(value, str) else json.dumps(value))
-    scrapes = _scrapes(source.files[0], part) if facts else iter(_in_order(source.files, part))
+    saved = _scrapes(source.files[0], part) if facts else _in_order(source.files, part)
+    scrapes = _whole(saved, part)
     if (first := next(scrapes, None)) is None:
         if not facts:
             raise InputError(f"{source.path} is Prometheus text, but has no series that is known.")
@@ -53,25 +57,33 @@ def _facts(file: File) -> dict[str, Any]:
         return {}
     facts = None
     with suppress(ValueError, RecursionError):
-        facts = json.loads(next(_lines(file)).removeprefix(FACTS_MARK))
+        facts = json.loads(next(_lines(file), "").removeprefix(FACTS_MARK))
     if not isinstance(facts, dict) or facts.pop("version", None) != FORMAT_VERSION:
         raise InputError(f"{file.path} is damaged, or from a later inferprof. Upgrade inferprof.")
     return facts
 
 
 def _lines(file: File) -> Iterator[str]:
+    """An unfinished last line may hold part of a number, so `_CUT` stands in for it."""
     rest = b""
     for block in file.blocks():
         *whole, rest = (rest + block).removeprefix(codecs.BOM_UTF8).split(b"\n")
         _check_size(file, len(rest))
         yield from (line.decode(errors="replace").strip() for line in whole)
-    if not file.damaged:
-        yield rest.decode(errors="replace").strip()
+    if rest.strip() not in (b"", b"# EOF"):
+        yield _CUT
 
 
 def _scrapes(file: File, part: Part) -> Iterator[Scrape]:
-    parsed = (parse(lines, time_ns) for lines, time_ns in _answers(file))
-    yield from (scrape for scrape in parsed if scrape.server)
+    for lines, time_ns in _answers(file):
+        if may_be_cut := _CUT in lines:
+            message = (
+                f"{file.name} ends within a line, which is left out. If it is cut short, "
+                "totals may be missing or too low."
+            )
+            part.warn("metrics_cut", message, 1)
+        if (scrape := parse(lines, time_ns)).server:
+            yield replace(scrape, may_be_cut=may_be_cut)
     part.advance(file.size)
     if file.damaged:
         part.warn("events_lost", f"{file.name} is cut short; what precedes the cut is read.", 1)
@@ -82,6 +94,8 @@ def _answers(file: File) -> Iterator[tuple[list[str], int | None]]:
     lines: dict[str, str] = {}
     time_ns, size_bytes = None, 0
     for line in _lines(file):
+        if line == _CUT:
+            lines[line] = line
         marked = re.fullmatch(rf"{TIME_MARK}(\d{{1,19}})", line)
         if not marked and not is_wanted(line):
             continue
@@ -114,14 +128,42 @@ def _in_order(files: Sequence[File], part: Part) -> list[Scrape]:
         raise InputError(f"{files[0].path.parent} has several servers' metrics. Name one's files.")
     if all(scrape.time_ns for scrape in scrapes):
         return sorted(scrapes, key=lambda scrape: scrape.time_ns or 0)
-    if all(scrape.started_s for scrape in scrapes):
-        return sorted(scrapes, key=lambda each: (each.started_s, sum(each.counters.values())))
-    # Falling counters mean a restart only if the names are known to be in order.
     is_numbered = len(files) > 2 and all(re.search(r"\d", file.name) for file in files)
     is_pair = sorted(named(file)[0] for file in files) == [-1, 1]
+    # An answer that is cut short has fewer counters, and is not the earlier for that.
+    shared = set.intersection(*(set(scrape.counters) for scrape in scrapes))
+
+    def progress(scrape: Scrape) -> tuple[float, float]:
+        in_all = 0 if is_numbered or is_pair else sum(scrape.counters.values())
+        return sum(scrape.counters[series] for series in shared), in_all
+
+    if all(scrape.started_s for scrape in scrapes):
+        return sorted(scrapes, key=lambda scrape: (scrape.started_s, progress(scrape)))
+    # Falling counters mean a restart only if the names are known to be in order.
     if len(scrapes) == len(files) and not (is_numbered or is_pair):
-        return sorted(scrapes, key=lambda scrape: sum(scrape.counters.values()))
+        return sorted(scrapes, key=progress)
     return scrapes
+
+
+def _whole(scrapes: Iterable[Scrape], part: Part) -> Iterator[Scrape]:
+    """Without those that lack counters. One that the next answer lacks too is gone for good."""
+    previous, held, left_out = Scrape(), None, 0
+    for scrape in scrapes:
+        if is_partial(scrape, previous):
+            left_out += 1
+        else:
+            # Counters may appear with their first use, so an earlier answer is doubted only if cut.
+            if held and held.may_be_cut and scrape.counters.keys() - held.counters.keys():
+                left_out += 1
+            elif held:
+                yield held
+            held = scrape
+        previous = scrape
+    if held:
+        yield held
+    if left_out:
+        message = f"Answers left out for lacking counters, as when cut short: {left_out:,}."
+        part.warn("answers_left_out", message, left_out)
 
 
 def _add_gauges(part: Part, scrape: Scrape, period: Period | None) -> None:

@@ -55,6 +55,8 @@ class Scrape:
     """Per quantity, a value for each engine."""
     counters: dict[Series, float] = field(default_factory=dict)
     unreadable_lines: int = 0
+    may_be_cut: bool = False
+    """If it was saved without the line break that ends every answer."""
 
 
 def is_wanted(line: str) -> bool:
