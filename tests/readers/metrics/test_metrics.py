@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from support.runs import write_benchmark
 
 import inferprof
 from inferprof.limits.chips import load_chip
@@ -216,6 +217,19 @@ def test_an_answer_that_is_cut_short_is_left_out(tmp_path, cut, ending, rounds, 
     assert (found["complete"], found["ttft_ms"]["count"]) == (10 * rounds, 10 * rounds)
     codes = {each["code"] for each in inferprof.open(tmp_path).notices()}
     assert (code in codes, "server_restarted" in codes) == (True, False)
+
+
+def test_two_engines_share_vllms_block_count_and_the_peak_is_the_fuller_one_s(tmp_path):
+    sizes = [f'vllm:cache_config_info{{engine="{at}",num_gpu_blocks="2000"}} 1' for at in (0, 1)]
+    answers = ([f"# scraped_ns {at}", *vllm(at), *vllm(at, engine=1), *sizes] for at in (1, 2))
+    (tmp_path / "metrics").write_text("".join(f"{line}\n" for each in answers for line in each))
+    write_benchmark(tmp_path / "result.json", [100])
+    profile = inferprof.open(tmp_path)
+    # One engine is 20% full, and the other 60%.
+    expected = {"blocks": 2000, "peak_share": 0.6, "mean_share": 0.4, "preemptions": 0}
+    assert profile.report()["requests"]["kv_cache"] == pytest.approx(expected)
+    load = profile.sql("SELECT value FROM server_load WHERE name = 'kv_share'")
+    assert [row["value"] for row in load] == pytest.approx([0.4, 0.4])
 
 
 def test_mindie_counts_its_failures_apart_from_its_successes(tmp_path):

@@ -13,7 +13,7 @@ from inferprof.errors import InputError
 from inferprof.readers.base import Part, Source
 from inferprof.readers.files import File
 from inferprof.readers.metrics import FACTS_MARK, FORMAT_VERSION, TIME_MARK
-from inferprof.readers.metrics.period import Period, is_partial, mean_of, sum_of
+from inferprof.readers.metrics.period import Period, is_partial, sum_of
 from inferprof.readers.metrics.scrape import SEVERAL_MODELS, Scrape, is_wanted, parse
 from inferprof.readers.requests.summaries import Distribution, Summary
 
@@ -34,12 +34,14 @@ def read(source: Source, part: Part, *, gauges: bool = True) -> None:
         part.format = "the server's settings"
         return
     part.format = f"{first.server} metrics"
-    whole, before, lost = None, None, 0
+    whole, before, lost, engines = None, None, 0, 1
     for scrape in chain([first], scrapes):
         period = before and Period.between(before, scrape)
         whole = whole.then(period) if whole and period else period
         if gauges:
+            engines = max(engines, len(scrape.gauges.get("kv_used_share", ())))
             _add_gauges(part, scrape, period)
+            _add_kv_caches(part, scrape, engines)
         before, lost = period.last if period else scrape, lost + scrape.unreadable_lines
     if lost:
         part.warn("events_lost", f"Unreadable lines left out of the metrics: {lost:,}.", lost)
@@ -167,17 +169,27 @@ def _whole(scrapes: Iterable[Scrape], part: Part) -> Iterator[Scrape]:
 
 
 def _add_gauges(part: Part, scrape: Scrape, period: Period | None) -> None:
-    blocks, share = sum_of(scrape, "kv_blocks"), mean_of(scrape, "kv_used_share")
     values = {
         "running_requests": sum_of(scrape, "running"),
         "waiting_requests": sum_of(scrape, "waiting"),
-        "kv_blocks_total": blocks,
-        "kv_blocks_used": None if blocks is None or share is None else round(blocks * share),
         "preemptions": period.grew("preemptions") if period else None,
     }
     for name, value in values.items():
         if value is not None and scrape.time_ns is not None:
             part.add("counters", name=name, time_ns=scrape.time_ns, value=value)
+
+
+def _add_kv_caches(part: Part, scrape: Scrape, engines: int) -> None:
+    """Each engine is a rank, so that the fullest shows. Only the sum of their sizes is known."""
+    if scrape.time_ns is None or not (all_blocks := sum_of(scrape, "kv_blocks")):
+        return
+    blocks = all_blocks / engines
+    for engine, share in enumerate(scrape.gauges.get("kv_used_share", ())):
+        where = {"rank": engine if engines > 1 else None, "time_ns": scrape.time_ns}
+        part.add("counters", name="kv_blocks_total", value=blocks, **where)
+        part.add(
+            "counters", name="kv_blocks_used", value=min(round(blocks * share), blocks), **where
+        )
 
 
 def _summarise(part: Part, period: Period, *, since_start: bool) -> None:

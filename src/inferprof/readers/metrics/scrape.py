@@ -52,7 +52,7 @@ class Scrape:
     started_s: float | None = None
     """When the server's process started."""
     gauges: dict[str, list[float]] = field(default_factory=dict)
-    """Per quantity, a value for each engine."""
+    """Per quantity, a value for each engine; for `kv_blocks`, for each server."""
     counters: dict[Series, float] = field(default_factory=dict)
     unreadable_lines: int = 0
     may_be_cut: bool = False
@@ -108,7 +108,9 @@ def _values(naming: Naming, samples: dict[str, list[Sample]]) -> dict[Series, fl
                 each for each in found if quantity in GAUGES and not each.labels.get("priority")
             ]
             for sample in totals or found:
-                series = _series(quantity + ending, sample.labels)
+                # vLLM sums the blocks of its engines, and repeats that sum for each of them.
+                pooled = {"engine": ""} if sample.name.endswith("_info") else {}
+                series = _series(quantity + ending, sample.labels | pooled)
                 if (value := _value(sample)) is not None:
                     values[series] = max(value, values.get(series, 0))
     return values
