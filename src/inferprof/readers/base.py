@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from inferprof.capture.writer import TableWriter
+from inferprof.errors import InputError
 from inferprof.readers.files import Advance, File
 from inferprof.readers.layouts import Shown
 
@@ -42,6 +43,17 @@ class Part(TableWriter):
         rank = recorded if recorded is not None and recorded >= 0 else rank_in_path(path)
         self.ranks_recorded = rank is not None
         return rank or 0
+
+    def refuse_repeated_steps(self, path: Path) -> None:
+        """For formats that number their own steps. Every join on a step would multiply rows."""
+        for rank, step in self.rows(
+            f"""SELECT rank, step FROM ({self.scan("steps")})
+            GROUP BY ALL HAVING count(*) > 1 ORDER BY ALL LIMIT 1"""
+        ):
+            raise InputError(
+                f"{path} has step {step} of rank {rank} more than once. "
+                "Give each step a number of its own."
+            )
 
     def warn_of_absurd_kernels(self, count: int) -> None:
         if count:

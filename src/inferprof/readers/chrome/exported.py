@@ -49,6 +49,7 @@ def read_events(trace: Trace, source: Source, part: Part) -> None:
         if table in TABLES:
             counters = header.hardware_counters if table == "kernels" else ()
             _write_table(part, table, in_the_event.get(table, {}), counters)
+    part.refuse_repeated_steps(trace.path)
 
 
 def _write_table(

@@ -59,6 +59,7 @@ def read_events(trace: Trace, source: Source, part: Part) -> None:
         part.ranks_recorded = True
         part.add("devices", rank=0, **msgspec.structs.asdict(header.device))
         _write_steps(part)
+        part.refuse_repeated_steps(trace.path)
         _write_operators(part, header.device)
         _write_counters(part)
         fields["framework"] = "inferprof"
