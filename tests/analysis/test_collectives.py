@@ -86,8 +86,44 @@ def test_a_pipeline_is_told_of_its_bubble_and_not_of_tensor_parallelism(tmp_path
     assert picked(inferprof.open(tmp_path).collectives(), *TIMES) == [(4, 1030, 40, 990, 1030)]
     findings = found(tmp_path)
     assert list(findings) == ["pipeline_bubble"]
-    assert findings["pipeline_bubble"]["saving_us"] == (610 + 420) / 2
+    # Each of the two transfers takes 10.
+    assert findings["pipeline_bubble"]["saving_us"] == (590 + 400) / 2
     assert findings["pipeline_bubble"]["checked_against"].startswith("SGLang")
+
+
+def write_pipeline(folder, link_us, period_us, late_us=0):
+    """Ten steps, in which each of two stages computes for 4,000. The first idles until its next."""
+    message = {"In msg nelems": 450_000, "dtype": "BFloat16"}
+    for stage in (0, 1):
+        trace = Kineto(distributedInfo={"rank": stage, "world_size": 2}, deviceProperties=[H100])
+        for step in range(10):
+            now = 100 + step * period_us + stage * late_us
+            launch = trace.range("step[DECODE bs=64]", now - 20, 15).launch(now - 19)
+            sent = now + 4000 + link_us
+            sending_us = period_us - 4000 if stage else link_us
+            trace.kernel("gemm", sent if stage else now, 4000, by=launch)
+            trace.kernel(SEND, sent - sending_us, sending_us, by=launch, **message)
+        trace.save(folder / f"1.5-TP-0-PP-{stage}.trace.json")
+
+
+@pytest.mark.parametrize("link_us", [10, 3000])
+def test_with_one_batch_each_stage_waits_out_the_other_and_a_link_is_no_bubble(tmp_path, link_us):
+    write_pipeline(tmp_path, link_us, period_us=8000 + link_us)
+    findings = found(tmp_path)
+    # The first stage's recording ends before its tenth wait.
+    assert findings["pipeline_bubble"]["saving_us"] == (9 + 10) * 4000 / 2
+    assert "idle" not in findings["pipeline_bubble"]["detail"]
+    assert "waits for the host" not in inferprof.open(tmp_path).report()["verdict"][0]["summary"]
+    if link_us == 10:
+        assert "slow_link" not in findings
+    else:
+        assert findings["slow_link"]["evidence"]["transfer_us"] == 10 * 3000
+
+
+def test_a_bubble_says_what_clocks_that_disagree_hide(tmp_path):
+    write_pipeline(tmp_path, 10, period_us=8010, late_us=2000)
+    detail = found(tmp_path)["pipeline_bubble"]["detail"]
+    assert "a slow link would look the same" in detail and "may be bubble too" in detail
 
 
 @pytest.mark.parametrize(

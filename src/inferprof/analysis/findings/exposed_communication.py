@@ -32,7 +32,7 @@ def exposed_communication(run: Run) -> Iterator[Finding]:
     share = exposed_us / run.mean_rank_us
     detail = f"For {duration(exposed_us)}, {share:.0%} of the time, nothing else ran."
     if between_us := bubble_us(run):
-        detail += f" Of that, {duration(between_us)} is the pipeline's bubble."
+        detail += f" Of that, {duration(between_us)} is part of the pipeline's bubble."
     elif waiting_us is None:
         detail += " Without the other ranks, waiting for them cannot be told from transfer."
     else:

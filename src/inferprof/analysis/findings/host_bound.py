@@ -7,7 +7,13 @@ from inferprof.analysis.findings.base import Command, Finding, short
 from inferprof.analysis.findings.run import Run, total
 from inferprof.analysis.findings.token_stages import is_token_stage
 from inferprof.analysis.ledger import LedgerRow
-from inferprof.analysis.ledger.accounts import ALREADY_LAUNCHED, OTHER_DEVICE, REST_OF_STEP, Kind
+from inferprof.analysis.ledger.accounts import (
+    ALREADY_LAUNCHED,
+    OTHER_DEVICE,
+    OTHER_STAGE,
+    REST_OF_STEP,
+    Kind,
+)
 from inferprof.capture.schema import PHASES
 from inferprof.text.durations import duration
 
@@ -20,7 +26,7 @@ FEWEST_STEPS = 3
 """The first steps of a profile are slowed by the profiler starting, and by cold caches."""
 BEYOND_COLD = 0.5
 """The host's share of fewer steps from which it is named all the same, with that doubt."""
-_NOT_THE_HOSTS = (ALREADY_LAUNCHED, OTHER_DEVICE)
+_NOT_THE_HOSTS = (ALREADY_LAUNCHED, OTHER_DEVICE, OTHER_STAGE)
 MODEL_STAGES = ("forward", "modelExec", "modelRunnerExec", "Execute")
 
 

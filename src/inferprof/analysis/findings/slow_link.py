@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from inferprof.analysis.findings.base import Command, Finding
+from inferprof.analysis.findings.pipeline_bubble import paired_sends
 from inferprof.analysis.findings.run import Run, per_device, total
 from inferprof.text.durations import duration
 from inferprof.views.ranks.rows import CollectiveTimes, collective_times
@@ -14,12 +15,14 @@ _TIMES_SLOWER = 2.5
 
 def slow_link(run: Run) -> Iterator[Finding]:
     by_operation: dict[str, list[CollectiveTimes]] = defaultdict(list)
-    for row in collective_times(run.views):
-        # With a rank missing, what looks like transfer may be waiting for it.
-        whole_group = row["ranks"] == row["group_size"] and row["operation"] != "send_recv"
-        if whole_group and 0 < _TIMES_SLOWER * (row["reachable_us"] or 0) < (
-            row["transfer_us"] or 0
-        ):
+    # With a rank missing, what looks like transfer may be waiting for it.
+    of_whole_groups = (
+        row
+        for row in collective_times(run.views)
+        if row["ranks"] == row["group_size"] and row["operation"] != "send_recv"
+    )
+    for row in (*of_whole_groups, *paired_sends(run)):
+        if 0 < _TIMES_SLOWER * (row["reachable_us"] or 0) < (row["transfer_us"] or 0):
             by_operation[row["operation"]].append(row)
     if not by_operation:
         return

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 ALREADY_LAUNCHED = "already launched"
 OTHER_DEVICE = "another device of the process"
+OTHER_STAGE = "another pipeline stage"
 REST_OF_STEP = "rest of step"
 BETWEEN_STEPS = "between steps"
 

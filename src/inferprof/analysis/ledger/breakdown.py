@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from inferprof.analysis.ledger.accounts import (
     ALREADY_LAUNCHED,
     OTHER_DEVICE,
+    OTHER_STAGE,
     Account,
     Entries,
     Kind,
@@ -17,6 +18,7 @@ from inferprof.analysis.ledger.accounts import (
 )
 from inferprof.analysis.ledger.host import host_of
 from inferprof.analysis.ledger.intervals import Intervals, summed
+from inferprof.analysis.ledger.pipeline import turns_of_other_stages
 from inferprof.capture.database import literal, on_device
 from inferprof.capture.intervals import Coverage, Integers
 from inferprof.views import Views, per_capture
@@ -43,7 +45,8 @@ def breakdown(views: Views, steps: Sequence[TimedStep], windows: Intervals) -> B
     rank, device = steps[0]["rank"], steps[0]["device"]
     classes, host = _classes(views), host_of(views)
     activity, blind = host.activity(rank), blind_spots(views, rank)
-    not_the_hosts = blind | _work_of_other_devices(views, rank, device)
+    elsewhere = blind | _work_of_other_devices(views, rank, device)
+    not_the_hosts = elsewhere | turns_of_other_stages(views, rank)
 
     def measure(chunk: Chunk) -> tuple[Times, Times, Integers]:
         own, work = windows[chunk.steps].numbered(), _work(views, chunk.where, classes)
@@ -55,16 +58,20 @@ def breakdown(views: Views, steps: Sequence[TimedStep], windows: Intervals) -> B
         launched_ns, shape = gaps[gaps.label].within(pieces), (len(host.names), len(own.label))
         waited_ns = summed(pieces.label, step, gaps.within(pieces) - launched_ns, shape)
         ready_ns = np.bincount(step, launched_ns, len(own.label))
-        recorded = _outside(own, blind)
-        whole_ns = np.bincount(recorded.label, gaps.within(recorded), len(own.label))
-        idle_ns = np.vstack((waited_ns, ready_ns, whole_ns - waited_ns.sum(axis=0) - ready_ns))
+        whole_ns, here_ns = (
+            np.bincount(kept.label, gaps.within(kept), len(own.label))
+            for kept in (_outside(own, blind), _outside(own, elsewhere))
+        )
+        staged_ns = here_ns - waited_ns.sum(axis=0) - ready_ns
+        idle_ns = np.vstack((waited_ns, ready_ns, whole_ns - here_ns, staged_ns))
         return compute_ns, idle_ns, _hidden(work, compute, chunk)
 
     kernels = [step["kernels"] or 0 for step in steps]
     found = for_each(chunks(views, rank, device, windows.start_ns, kernels), measure)
     compute_ns, idle_ns, hidden = (np.hstack(each) for each in zip(*found, strict=True))
     idle_parts = (
-        Account(Kind.IDLE, name) for name in (*host.names, ALREADY_LAUNCHED, OTHER_DEVICE)
+        Account(Kind.IDLE, name)
+        for name in (*host.names, ALREADY_LAUNCHED, OTHER_DEVICE, OTHER_STAGE)
     )
     idle = dict(zip(idle_parts, idle_ns, strict=True))
     return Breakdown(

@@ -8,7 +8,13 @@ from typing import TypedDict
 from inferprof.analysis.findings.host_bound import BEYOND_COLD, FEWEST_STEPS, MODEL_STAGES
 from inferprof.analysis.findings.slow_modules import worth_tuning
 from inferprof.analysis.ledger import LedgerRow, ledger
-from inferprof.analysis.ledger.accounts import ALREADY_LAUNCHED, OTHER_DEVICE, REST_OF_STEP, Kind
+from inferprof.analysis.ledger.accounts import (
+    ALREADY_LAUNCHED,
+    OTHER_DEVICE,
+    OTHER_STAGE,
+    REST_OF_STEP,
+    Kind,
+)
 from inferprof.analysis.ledger.requests import request_ledger
 from inferprof.analysis.modules.table import ModuleRow, module_rows
 from inferprof.capture.schema import PHASES
@@ -25,7 +31,11 @@ _WORTH_NAMING = 0.01
 _FAR_FROM_LIMIT = 2
 _SKEWED = 2
 _OF_KIND = {Kind.COMMUNICATION: "communication", Kind.COPIES: "copies", Kind.IDLE: "host"}
-_OF_NAME: dict[str | None, str] = {ALREADY_LAUNCHED: "launch", OTHER_DEVICE: "device"}
+_OF_NAME: dict[str | None, str] = {
+    ALREADY_LAUNCHED: "launch",
+    OTHER_DEVICE: "device",
+    OTHER_STAGE: "device",
+}
 # What the time is spent on, by the bound that it makes.
 _SPENT = {
     "host": "the device waits for the host",

@@ -74,7 +74,8 @@ def link_limits(views: Views) -> list[dict[str, Any]]:
         if found := chips(views).get(row["rank"]):
             # Only a tensor-parallel group is known to be of neighbours.
             layout = rank_layouts(views)[row["rank"]].layout
-            span = None if row["group_size"] == layout.tp else layout.devices
+            is_tp = row["group_size"] == layout.tp and row["operation"] != "send_recv"
+            span = None if is_tp else layout.devices
             row["limit_us"] = links.limit_us(*call, found.chip)
             row["reachable_us"] = links.reachable_us(*call, found.chip, span)
     return rows
