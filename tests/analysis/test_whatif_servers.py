@@ -5,10 +5,11 @@ import json
 import pytest
 from fastapi.testclient import TestClient
 from support.kineto import Kineto
-from support.layers import CLOSING, DENSE, OPENING
-from support.limits import H100, toy_model
+from support.layers import ATTENTION, CLOSING, DENSE, EXPERTS, OPENING, numbered, write_replays
+from support.limits import H100, step_name, toy_model
 
 import inferprof
+from inferprof.engine.demo import SHIPPED_RECORDING
 from inferprof.web.app import application
 from inferprof.web.workspace import Workspace
 
@@ -16,7 +17,7 @@ LAYERS, CLIENTS, ROUNDS = 4, 4, 6
 PREFILL = f"step[EXTEND bs={CLIENTS} toks={100 * CLIENTS}]"
 
 
-def write_ranks(folder, names, stages=1, drafts=0, phases=("prefill", "decode")):
+def write_ranks(folder, names, stages=1, drafts=0, phases=("prefill", "decode"), slow_us=0):
     """Two waves of requests, on each pipeline. A stage waits, idle, while the others work."""
     traces = [
         Kineto(deviceProperties=[H100], distributedInfo={"rank": rank, "world_size": len(names)})
@@ -24,14 +25,15 @@ def write_ranks(folder, names, stages=1, drafts=0, phases=("prefill", "decode"))
     ]
     now, requests, tokens = 1000, [], CLIENTS * (drafts + 1)
 
-    def step(mark, layers=LAYERS):
+    def step(mark, layers=LAYERS, slow_us=0):
         nonlocal now
         for stage in range(stages):
             kernels = OPENING * (stage == 0) + DENSE * (layers // stages)
             kernels += CLOSING * (stage == stages - 1)
             for trace in traces[stage::stages]:
                 replay, at = trace.range(mark, now - 2, 1).launch(now - 1.5, "cudaGraphLaunch"), now
-                for name, _, length in kernels:
+                for name, module, usual in kernels:
+                    length = usual + slow_us * (module == "lm_head")
                     trace.kernel(name, at, length, by=replay)
                     at += length
             now = at
@@ -41,11 +43,12 @@ def write_ranks(folder, names, stages=1, drafts=0, phases=("prefill", "decode"))
         if "prefill" in phases:
             step(PREFILL)
         first = now
-        for _ in range(ROUNDS * ("decode" in phases)):
+        for number in range(ROUNDS * ("decode" in phases)):
             if drafts:
                 step("draft", layers=1)
             kind = "TARGET_VERIFY" if drafts else "DECODE"
-            step(f"step[{kind} bs={CLIENTS} g_sq={tokens} g_sk={110 * CLIENTS}]")
+            mark = f"step[{kind} bs={CLIENTS} g_sq={tokens} g_sk={110 * CLIENTS}]"
+            step(mark, slow_us=slow_us * (number == 2))
         requests += [(start, first - start, now - first - 1)] * CLIENTS * (len(names) // stages)
     folder.mkdir(parents=True)
     for name, trace in zip(names, traces, strict=True):
@@ -122,6 +125,68 @@ def test_a_token_passes_through_every_stage(tmp_path):
     row = decode_step(pipeline, {"speedup.lm_head": 2, "speedup.attention": 2})
     # The head takes 100 us on the last stage, and attention 20 us in each of four layers.
     assert row["measured_tpot_ms"] - row["predicted_tpot_ms"] == pytest.approx(0.09, rel=0.01)
+
+
+def test_a_stage_waits_less_for_a_faster_one(tmp_path):
+    write_ranks(tmp_path / "run", [f"dp0_pp{n}_tp0_rank{n}" for n in (0, 1)], stages=2)
+    pipeline = inferprof.open(tmp_path / "run", model=toy_model(tmp_path, num_hidden_layers=LAYERS))
+    row = decode_step(pipeline, {"speedup.lm_head": 2})
+    assert row["measured_us"] - row["predicted_us"] == pytest.approx(50)
+    rows = inferprof.whatif(pipeline, chip="b200")
+    saved_us = {
+        r["module"]: r["measured_us"] - r["predicted_us"] for r in rows if r["phase"] == "decode"
+    }
+    # With one batch in flight, each of two stages saves as much waiting as the other saves work.
+    assert saved_us[None] > 100
+    assert saved_us["idle"] == pytest.approx(saved_us[None] / 2)
+
+
+def test_a_full_pipeline_keeps_the_pace_of_its_slowest_stage(tmp_path):
+    for stage, kernels in enumerate((OPENING + DENSE * 2, DENSE * 2 + CLOSING)):
+        trace = Kineto(distributedInfo={"rank": stage, "world_size": 2})
+        # The stages work for 417 and 524 us, each on a new batch every 524 us.
+        for at in range(1000, 1000 + 40 * 524, 524):
+            replay = trace.range("step[DECODE bs=4]", at - 2, 1).launch(at - 1.5, "cudaGraphLaunch")
+            for name, _, length in kernels:
+                trace.kernel(name, at, length, by=replay)
+                at += length
+        trace.save(tmp_path / f"dp0_pp{stage}_tp0_rank{stage}.json")
+    row = decode_step(inferprof.open(tmp_path), {"speedup.lm_head": 2})
+    assert row["measured_us"] - row["predicted_us"] == pytest.approx(50)
+
+
+def test_replayed_steps_are_means_as_the_measured_ones_are(tmp_path):
+    profile = served(tmp_path / "run", ["rank0"], slow_us=600)
+    table = inferprof.whatif(profile, {"max_batch_size": 64, "speedup.attention": 2})
+    found = {row["module"]: row["predicted_us"] for row in table if row["phase"] == "decode"}
+    # One head in six takes 600 us more, and attention saves 10 us in each of four layers.
+    assert (found["lm_head"], found[None]) == pytest.approx((200, 941 + 100 - 40), rel=0.005)
+    assert "other steps" not in " ".join(table.assumptions)
+
+
+def test_a_replay_that_forms_other_steps_gives_its_own_figure_to_compare_with():
+    # The engine read its first two prompts together. The replay has begun before the second comes.
+    profile = inferprof.open(SHIPPED_RECORDING)
+    prefill, *_ = inferprof.whatif(profile, max_batch_size=64)  # more places than requests
+    (note,) = inferprof.whatif(profile, max_batch_size=1).assumptions
+    assert f"with no change: {prefill['predicted_us']:,.0f} us for prefill" in note
+
+
+def test_experts_change_with_the_tokens_of_all_groups(tmp_path):
+    for group, requests in enumerate((2, 30)):
+        header = {"distributedInfo": {"rank": group, "world_size": 2}}
+        steps = [numbered([ATTENTION + EXPERTS] * 2)] * 3
+        mark = step_name(contexts=[100] * requests)
+        write_replays(tmp_path / f"dp{group}_pp0_tp0_rank{group}.json", steps, mark, **header)
+    (folder := tmp_path / "model").mkdir()
+    experts = {"model_type": "mixtral", "num_local_experts": 64, "num_experts_per_tok": 2}
+    profile = inferprof.open(
+        *sorted(tmp_path.glob("dp*")), model=toy_model(folder, **experts), chip="h100"
+    )
+    rows = {row["module"]: row for row in inferprof.whatif(profile, batch=16)}
+    # Two batches of 16 are as many tokens as 2 and 30.
+    assert rows["experts_gate_up_proj"]["predicted_us"] == pytest.approx(2 * 90)
+    assert rows["experts_down_proj"]["predicted_us"] == pytest.approx(2 * 50)
 
 
 def test_a_slow_module_of_one_stage_is_not_averaged_over_all(tmp_path):

@@ -1,17 +1,17 @@
 """A capture with something changed: what was measured is kept, and scaled by the cost model."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypedDict
 
 from inferprof.analysis.whatif.changes import Changes, parse_changes
-from inferprof.analysis.whatif.curves import Times
 from inferprof.analysis.whatif.doubts import doubts
+from inferprof.analysis.whatif.means import Means, as_measured, means, unlike
 from inferprof.analysis.whatif.measured import measured_steps
+from inferprof.analysis.whatif.pipeline import changed_steps
 from inferprof.analysis.whatif.ranks import changed_ranks
 from inferprof.analysis.whatif.replay import Outcome, outcome, replay, served_requests
 from inferprof.analysis.whatif.server import Rerun, Server
-from inferprof.analysis.whatif.speedups import sped, time_factors
+from inferprof.analysis.whatif.speedups import time_factors
 from inferprof.capture.schema import PHASES
 from inferprof.errors import InputError
 from inferprof.limits.model import Batch
@@ -40,27 +40,23 @@ class WhatIf(NamedTuple):
     assumptions: list[str]
 
 
-Means = dict[str, dict[str | None, float]]
-"""By phase and module."""
-
-
 def whatif(views: Views, typed: Mapping[str, Any]) -> WhatIf:
     changes = parse_changes(typed)
     steps = measured_steps(views)
     factors, is_spread = time_factors(views, steps, changes)
     ranks, assumptions = changed_ranks(views, steps, changes)
-    measured = _means((s.phase, 1, s.times_us, s.length_us(s.times_us)) for s in steps)
+    measured = means((s.phase, 1, s.times_us, s.length_us(s.times_us)) for s in steps)
     latencies: dict[str, float | None] = {}
     requests = served_requests(views)
     can_replay = requests and ranks[0].knows_both_phases
     if changes == Changes():
         latencies = _latencies(*3 * [outcome(requests)]) if can_replay else {}
         return WhatIf(Table.of(WhatIfRow, _rows(measured, measured, latencies)), assumptions)
-    changed = ((s, sped(s.phase, rank.changed(s), factors)) for rank in ranks for s in rank.steps)
-    predicted = _means((s.phase, 1, times, s.length_us(times)) for s, times in changed)
+    server = Server(views, ranks, requests) if can_replay else None
+    changed = changed_steps(ranks, factors, server.in_flight if server else 1)
+    predicted = means((s.phase, 1, times, s.length_us(times)) for s, times in changed)
     replayed: list[Batch] = []
-    if can_replay:
-        server = Server(views, ranks, requests)
+    if server:
         old, new = Rerun(server, Changes()), Rerun(server, changes, factors)
         before = replay(requests, old.groups, Changes(), old.policy.max_step_tokens)
         after = replay(requests, new.groups, changes, new.policy.max_step_tokens)
@@ -68,7 +64,8 @@ def whatif(views: Views, typed: Mapping[str, Any]) -> WhatIf:
         latencies = _latencies(outcome(requests), before, after)
         replayed = [server.formed(run.prefill, run.decodes, run.kv_tokens)[1] for run in new.runs]
         if changes.of_schedule:
-            predicted = _means(new.steps())
+            predicted = as_measured(means(new.steps()), ranks, factors)
+            assumptions += unlike(measured, as_measured(means(old.steps()), ranks))
         assumptions += server.assumptions()
     elif changes.of_schedule:
         raise InputError(
@@ -82,17 +79,6 @@ def whatif(views: Views, typed: Mapping[str, Any]) -> WhatIf:
         assumptions.append(f"It is not known which modules {changes.fix} would shorten.")
         rows = (row | {"predicted_us": None} if row["module"] else row for row in rows)
     return WhatIf(Table.of(WhatIfRow, rows), assumptions)
-
-
-def _means(steps: Iterable[tuple[str, float, Times, float]]) -> Means:
-    sums: Means = defaultdict(lambda: defaultdict(float))
-    counts: dict[str, float] = defaultdict(float)
-    for phase, count, times_us, length_us in steps:
-        counts[phase] += count
-        sums[phase][None] += count * length_us
-        for module, time_us in times_us.items():
-            sums[phase][module] += count * time_us
-    return {p: {name: total / counts[p] for name, total in own.items()} for p, own in sums.items()}
 
 
 def _latencies(measured: Outcome, before: Outcome, after: Outcome) -> dict[str, float | None]:

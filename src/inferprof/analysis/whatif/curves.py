@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from math import log2
+from math import ceil, log2
 from statistics import median
 
 import numpy as np
@@ -30,6 +30,10 @@ def rounded(count: int) -> int:
     return round(count / (1 << dropped)) << dropped
 
 
+def rounded_mean(tokens: float) -> float:
+    return rounded(ceil(16 * tokens)) / 16
+
+
 def _with_rounded_tokens(own: Requests) -> Requests:
     tokens = rounded(own.tokens)
     return Requests(own.requests, tokens, max(own.kv_tokens, tokens), own.pairs)
@@ -47,21 +51,24 @@ class Modelled:
         self._by_counts = cache(self._without_attention)
         self._of_latest = lru_cache(_LATEST_KEPT)(self._times_us)
 
-    def __call__(self, batch: Batch) -> Times:
-        return self._of_latest(batch)
+    def __call__(self, batch: Batch, mean_tokens: float | None = None) -> Times:
+        """`mean_tokens` is of the groups that share the experts. By default they are alike."""
+        return self._of_latest(batch, mean_tokens)
 
-    def _times_us(self, batch: Batch) -> Times:
+    def _times_us(self, batch: Batch, mean_tokens: float | None) -> Times:
         prefill, decode = map(_with_rounded_tokens, batch)
-        times = self._by_counts(Batch(Requests(*prefill[:2]), Requests(*decode[:2]))).copy()
+        counts = Batch(Requests(*prefill[:2]), Requests(*decode[:2]))
+        mean = Batch.of_tokens(rounded_mean(mean_tokens)) if mean_tokens else counts
+        times = self._by_counts(counts, mean).copy()
         for each, layers in self._attending:
             times[each.module] += layers * reachable_us(each, Batch(prefill, decode), self.chip)
         return {**times, WHOLE: sum(times.values())}
 
-    def _without_attention(self, batch: Batch) -> Times:
+    def _without_attention(self, batch: Batch, mean: Batch) -> Times:
         times: Times = defaultdict(float)
-        for cost in costs_by_counts(self.model, batch, batch, self.chip):
+        for cost in costs_by_counts(self.model, batch, mean, self.chip):
             times[cost.module] += cost.reachable_us
-        for each in step_collectives(self.model, batch):
+        for each in step_collectives(self.model, batch, mean):
             times[each.module] += each.calls * (each.reachable_us(self.chip) or 0)
         return times
 
@@ -95,43 +102,43 @@ class Curves:
         alike = defaultdict(list)
         for step in steps:
             if batch := step.batch:
-                sizes = (round(2 * log2(n)) for n in (batch.tokens, batch.sampled_tokens))
-                alike[bool(batch.prefill.tokens), *sizes].append((batch, step.times_us))
+                prefills, *sizes = _size(batch, step.mean_tokens)
+                alike[prefills, *(round(2 * log2(n)) for n in sizes)].append((batch, step))
         ratios: dict[tuple[str, bool], dict[float, list[float]]] = defaultdict(
             lambda: defaultdict(list)
         )
         for group in alike.values():
-            for batch, times_us in group[:: len(group) // _MOST_STEPS_PER_SIZE + 1]:
-                for module, scale in self._scales(batch, before).items():
-                    place = round(2 * _place(module, *_size(batch))) / 2
+            for batch, step in group[:: len(group) // _MOST_STEPS_PER_SIZE + 1]:
+                for module, scale in self._scales(batch, before, step.mean_tokens).items():
+                    place = round(2 * _place(module, *_size(batch, step.mean_tokens))) / 2
                     key = _key(module, bool(batch.prefill.tokens))
-                    ratios[key][place].append(times_us.get(module, 0) / scale)
+                    ratios[key][place].append(step.times_us.get(module, 0) / scale)
         self._ratios = {
             key: (sorted(by_place), [median(by_place[place]) for place in sorted(by_place)])
             for key, by_place in ratios.items()
         }
         self._interpolated = cache(self._ratios_at)
 
-    def __call__(self, batch: Batch, after: Modelled | None) -> Times:
-        ratios = self._interpolated(*_size(batch))
-        scales = self._scales(batch, after)
+    def __call__(self, batch: Batch, after: Modelled | None, mean_tokens: float | None) -> Times:
+        ratios = self._interpolated(*_size(batch, mean_tokens))
+        scales = self._scales(batch, after, mean_tokens)
         return {module: scales[module] * ratio for module, ratio in ratios.items()}
 
-    def _ratios_at(self, prefills: bool, tokens: int, sampled_tokens: int) -> Times:
+    def _ratios_at(self, prefills: bool, tokens: int, sampled_tokens: int, mean: float) -> Times:
         ratios = {}
         for module in self.modules:
             _, apart = key = _key(module, prefills)
             if known := self._ratios.get(key) or self._ratios.get((module, not apart)):
-                place = _place(module, prefills, tokens, sampled_tokens)
+                place = _place(module, prefills, tokens, sampled_tokens, mean)
                 ratios[module] = float(np.interp(place, *known))
         return ratios
 
-    def _scales(self, batch: Batch, modelled: Modelled | None) -> Times:
+    def _scales(self, batch: Batch, modelled: Modelled | None, mean_tokens: float | None) -> Times:
         """What each measured module's time is taken to be proportional to."""
         if modelled is None or self._before is None:
             return dict.fromkeys(self.modules, 1.0)
-        times = modelled(batch)
-        before = times if modelled is self._before else self._before(batch)
+        times = modelled(batch, mean_tokens)
+        before = times if modelled is self._before else self._before(batch, mean_tokens)
         # Kernels that the model does not know are small ones, and change as the norms do.
         scales = {
             name: times.get(name, 0) if before.get(name) else times["norm"] for name in self.modules
@@ -151,8 +158,9 @@ class Curves:
         return scales
 
 
-def _size(batch: Batch) -> tuple[bool, int, int]:
-    return bool(batch.prefill.tokens), batch.tokens, batch.sampled_tokens
+def _size(batch: Batch, mean_tokens: float | None) -> tuple[bool, int, int, float]:
+    mean = rounded_mean(mean_tokens) if mean_tokens else batch.tokens
+    return bool(batch.prefill.tokens), batch.tokens, batch.sampled_tokens, mean
 
 
 def _key(module: str, prefills: bool) -> tuple[str, bool]:
@@ -160,6 +168,8 @@ def _key(module: str, prefills: bool) -> tuple[str, bool]:
     return module, module in ("attention", "draft", IDLE, WHOLE) and prefills
 
 
-def _place(module: str, prefills: bool, tokens: int, sampled_tokens: int) -> float:
+def _place(module: str, prefills: bool, tokens: int, sampled_tokens: int, mean: float) -> float:
+    if module.startswith("experts_"):
+        return log2(mean)
     by_samples = module in _BY_SAMPLES and not (module == IDLE and prefills)
     return log2(sampled_tokens if by_samples else tokens)

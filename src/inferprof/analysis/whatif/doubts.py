@@ -38,7 +38,10 @@ def doubts(
     if views.value(
         f"SELECT true FROM group_steps WHERE fullest_tokens > {_UNEVEN} * mean_tokens LIMIT 1"
     ):
-        yield "The data-parallel groups' batches differ, but experts change as if they were alike."
+        yield (
+            "The data-parallel groups' batches differ. Their waits for each other are taken to "
+            "change as the collectives do."
+        )
     if changes.dp and replayed and not changes.among("concurrency", "rate"):
         yield "Each data-parallel group keeps its load, so the throughput follows their number."
     for rank in ranks:
@@ -54,7 +57,10 @@ def _of_pipeline(views: Views, ranks: Sequence[ChangedRank], changes: Changes) -
     elif stages > 1 and changes.of_schedule:
         yield "The pipeline is taken to have no more batches in flight than it had."
     elif stages > 1:
-        yield "In the steps, a stage's wait for the others does not follow their changed times."
+        yield (
+            "A stage's idle time and communication are taken as its wait for the others, with the "
+            "fewest batches in flight that the capture allows."
+        )
 
 
 def _lack_of_room(modelled: Modelled, batches: Sequence[Batch]) -> Iterator[str]:

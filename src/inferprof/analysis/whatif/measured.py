@@ -23,6 +23,8 @@ class MeasuredStep(NamedTuple):
     times_us: dict[str, float]
     exposed_share: float
     """The time in which kernels ran, over the sum of their times. Overlap brings it under 1."""
+    mean_tokens: float | None = None
+    """Of the data-parallel groups that shared their experts in this step."""
 
     def length_us(self, times_us: dict[str, float]) -> float:
         """With these times of its modules, which overlap as they did."""
@@ -39,6 +41,8 @@ def measured_steps(views: Views) -> list[MeasuredStep]:
         )
         for rank, device, number, module, duration_ns in views.table(query).rows():
             modules[rank, device, number][module] = duration_ns / 1000
+    query = "SELECT rank, step, mean_tokens FROM group_steps WHERE mean_tokens > 0"
+    means = {(rank, number): tokens for rank, number, tokens in views.table(query).rows()}
     found = []
     for step in timed_steps(views):
         times_us = modules.get((step["rank"], step["device"], step["step"]))
@@ -51,7 +55,8 @@ def measured_steps(views: Views) -> list[MeasuredStep]:
             exposed_share = busy_us / summed_us if summed_us else 1
             times_us[IDLE] = length_us - busy_us
         facts = (step["rank"], step["phase"], batch_of(step), has_lengths(step))
-        found.append(MeasuredStep(*facts, times_us or {WHOLE: length_us}, exposed_share))
+        mean = means.get((step["rank"], step["step"]))
+        found.append(MeasuredStep(*facts, times_us or {WHOLE: length_us}, exposed_share, mean))
     if not found:
         raise InputError(
             "The capture has no timed steps to change. "

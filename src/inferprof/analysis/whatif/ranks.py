@@ -43,10 +43,27 @@ class ChangedRank:
         self._mean_step = steps[0]._replace(exposed_share=fmean(s.exposed_share for s in steps))
         self._changes_batches = after is not before or changes.among("batch", "context")
         self._effects = cache(self._effects_on)
+        self._usual = cache(lambda batch: self.times_us(batch, before))
 
     @cached_property
     def _curves(self) -> Curves:
         return Curves(self.steps, self.before)
+
+    @cached_property
+    def _mean_shares(self) -> dict[bool, float]:
+        """The mean group's tokens over a group's own, by whether that one has prompts."""
+        sizes = defaultdict(list)
+        for step in self.steps:
+            if step.batch and step.mean_tokens:
+                sizes[bool(step.batch.prefill.tokens)].append((step.mean_tokens, step.batch.tokens))
+        return {
+            prefills: median(mean for mean, _ in own) / median(tokens for _, tokens in own)
+            for prefills, own in sizes.items()
+        }
+
+    @cached_property
+    def _most_decode_tokens(self) -> int:
+        return max(step.batch.decode.tokens for step in self.steps if step.batch)
 
     @property
     def knows_both_phases(self) -> bool:
@@ -55,7 +72,14 @@ class ChangedRank:
         return any(s.batch and s.batch.decode.tokens and s.rank in reading for s in self.steps)
 
     def times_us(self, batch: Batch, modelled: Modelled | None) -> Times:
-        return self._curves(batch, modelled) | self._new_collectives(batch, modelled)
+        """Of a step that the scheduler forms, beside other groups' as they usually were."""
+        share = self._mean_shares.get(bool(batch.prefill.tokens))
+        mean = share and share * batch.tokens
+        return self._curves(batch, modelled, mean) | self._new_collectives(batch, modelled, mean)
+
+    def usual_us(self, batch: Batch) -> Times:
+        """What a replay takes for a measured step."""
+        return self._usual(self._costed(batch))
 
     def length_us(self, times_us: Times) -> float:
         return self._mean_step.length_us(times_us)
@@ -66,27 +90,35 @@ class ChangedRank:
     def changed(self, step: MeasuredStep) -> Times:
         if step.batch is None or not self._changes_batches:
             return step.times_us
-        is_one_of_many = len(self.steps) > _MOST_STEPS_COSTED
-        factors, added = self._effects(_coarse(step.batch) if is_one_of_many else step.batch)
+        factors, added = self._effects(self._costed(step.batch), step.mean_tokens)
         return {name: us * factors.get(name, 1) for name, us in step.times_us.items()} | added
 
-    def _effects_on(self, own: Batch) -> tuple[Times, Times]:
+    def _costed(self, batch: Batch) -> Batch:
+        return _coarse(batch) if len(self.steps) > _MOST_STEPS_COSTED else batch
+
+    def _effects_on(self, own: Batch, old_mean: float | None) -> tuple[Times, Times]:
         """The factors on the modules' times, and the times of new modules."""
         batch = with_decodes(own, self._changes.batch, self._changes.context)
-        if batch == own and self.after is self.before:
+        mean = old_mean
+        if old_mean and self._changes.batch and own.decode.requests:
+            # Every group gets that batch. What no batch had of the mean is prompts, which stay.
+            mean = max(old_mean - self._most_decode_tokens, 0) + batch.decode.tokens
+        if (batch, mean) == (own, old_mean) and self.after is self.before:
             return {}, {}
-        old, new = self._curves(own, self.before), self._curves(batch, self.after)
+        old, new = self._curves(own, self.before, old_mean), self._curves(batch, self.after, mean)
         factors = {module: new[module] / time_us for module, time_us in old.items() if time_us}
-        return factors, self._new_collectives(batch, self.after)
+        return factors, self._new_collectives(batch, self.after, mean)
 
-    def _new_collectives(self, batch: Batch, modelled: Modelled | None) -> Times:
+    def _new_collectives(
+        self, batch: Batch, modelled: Modelled | None, mean_tokens: float | None
+    ) -> Times:
         """Those that nothing was measured for take what the links reach."""
         known = self._curves.modules
         if not modelled or not self.before or WHOLE in known:
             return {}
         if modelled.model.layout == self.before.model.layout:
             return {}
-        old, new = self.before(batch), modelled(batch)
+        old, new = self.before(batch, mean_tokens), modelled(batch, mean_tokens)
         return {name: new[name] for name in COLLECTIVES if name in new and name not in old}
 
 
