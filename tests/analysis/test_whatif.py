@@ -114,6 +114,12 @@ def test_a_batch_that_the_load_cannot_fill_is_named():
     assert any("Set concurrency for more" in each for each in table.assumptions)
 
 
+def test_the_engines_integer_arithmetic_is_said_to_be_left_out(cli):
+    for dtype, is_said in (("INT8", True), ("fp16", False)):
+        run = cli("whatif", SHIPPED_RECORDING, "--set", f"weight_dtype={dtype}")
+        assert (run.status, "multiplies in integers" in " ".join(run.err.split())) == (0, is_said)
+
+
 def test_a_fixed_finding_saves_what_it_promised(folder):
     profile = inferprof.open(folder / "trace.json", model=toy_model(folder), chip="h100")
     saved_us = sum(f["saving_us"] for f in profile.findings() if f["id"] == "slow_module")

@@ -6,6 +6,7 @@ from inferprof.analysis.whatif.changes import Changes
 from inferprof.analysis.whatif.curves import Modelled, with_decodes
 from inferprof.analysis.whatif.measured import IDLE
 from inferprof.analysis.whatif.ranks import ChangedRank
+from inferprof.limits.dtypes import find_dtype
 from inferprof.limits.model import Batch
 from inferprof.limits.model.estimate import USABLE_SHARE
 from inferprof.views import Views
@@ -41,6 +42,13 @@ def doubts(
         yield (
             "The data-parallel groups' batches differ. Their waits for each other are taken to "
             "change as the collectives do."
+        )
+    # Only inferprof's engine records its weights' type.
+    recorded, wanted = views.metadata.get("weight_dtype"), find_dtype(changes.weight_dtype or "")
+    if recorded and wanted and (recorded == "int8") != (wanted == "int8"):
+        yield (
+            "Only the weights' bytes are taken to change. The engine's --int8 also multiplies in "
+            "integers, so where arithmetic is the bound, the real change is larger."
         )
     if changes.dp and replayed and not changes.among("concurrency", "rate"):
         yield "Each data-parallel group keeps its load, so the throughput follows their number."

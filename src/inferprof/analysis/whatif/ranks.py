@@ -196,7 +196,10 @@ def _with_lengths(
 
 
 def _read(views: Views, layout: Layout, stage: int, changes: Changes) -> Model:
-    """The engine, which records its weights' type, rounds the head too and multiplies in floats."""
+    """The engine, which records its weights' type, rounds the head too.
+
+    Its arithmetic is taken to stay, as a CPU's rate for int8 is only an upper bound.
+    """
     config, dtypes = named_config(views), chosen_dtypes(views)
     assert config is not None
     dtypes = dtypes._replace(

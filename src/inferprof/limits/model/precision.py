@@ -32,7 +32,7 @@ class Dtypes(NamedTuple):
     experts: str | None = None
     """Of the routed experts, if not as the other weights."""
     widens: bool = False
-    """Narrow weights are multiplied in the activations' type, as inferprof's engine does."""
+    """Narrow weights are multiplied in the activations' type."""
     products: str | None = None
     """To which the activations are rounded for the matmuls, if to another type."""
 
