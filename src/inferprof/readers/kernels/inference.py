@@ -41,8 +41,21 @@ def infer_boundaries(sequence: Sequence) -> list[int]:
     for model in _models(sequence):
         for anchors in _candidates(sequence.kernel):
             if boundaries := model.steps_around(anchors):
-                return boundaries
+                return _at_embeddings(sequence, boundaries)
     return []
+
+
+def _at_embeddings(sequence: Sequence, boundaries: list[int]) -> list[int]:
+    """Where each step has one embedding, it starts between the last draw and that."""
+    embeddings, starts = np.flatnonzero(sequence.embedding), np.array(boundaries[:-1])
+    if sequence.training or not len(starts) <= len(embeddings) <= len(starts) + 1:
+        return boundaries
+    latest = _nearest(embeddings, starts)
+    if not np.diff(latest).all() or latest[-1] >= boundaries[-1]:
+        return boundaries
+    draws = np.append(-1, np.flatnonzero(sequence.sampling))
+    earliest = draws[np.searchsorted(draws, latest) - 1] + 1
+    return [*np.clip(starts, earliest, latest).tolist(), boundaries[-1]]
 
 
 def _models(sequence: Sequence) -> Iterator["_Transformer | _AnyModel"]:
@@ -76,6 +89,11 @@ def _spread(count: int) -> Integers:
 
 def _nearest(ascending: Integers, targets: Integers) -> Integers:
     return ascending[np.searchsorted((ascending[:-1] + ascending[1:]) / 2, targets)]
+
+
+def _mostly_hold(anchors: Integers, positions: Integers) -> bool:
+    """Whether most stretches between two anchors have one of the positions."""
+    return bool(np.mean(np.diff(np.searchsorted(positions, anchors)) > 0) > _MAJORITY)
 
 
 def _widest_gap(sequence: Sequence, anchors: Integers, offsets: Integers) -> int:
@@ -131,8 +149,7 @@ class _Transformer:
         if np.mean([self._layers(*repeat) >= 2 for repeat in self._examined(anchors)]) < _MOSTLY:
             return False
         # A block of several unlike layers repeats as a step does, but neither embeds nor samples.
-        marked = np.diff(np.searchsorted(self._once_per_step, anchors)) > 0
-        return bool(not len(self._once_per_step) or np.mean(marked) > _MAJORITY)
+        return not len(self._once_per_step) or _mostly_hold(anchors, self._once_per_step)
 
     def _offset_of_start(self, anchors: Integers, attention_before: Integers) -> int:
         """Where a step starts, counted from its anchor: between two steps' attention kernels."""
@@ -168,6 +185,10 @@ class _AnyModel:
         usual = int(np.median(lengths))
         head, tail = int(anchors[0]), total - int(anchors[-1])
         if not usual / 2 <= lengths.min() <= max(lengths.max(), head, tail) <= usual * 2:
+            return []
+        # A layer repeats as a step does, but does not sample.
+        draws = np.flatnonzero(self._sequence.sampling)
+        if len(draws) > 1 and not self._sequence.training and not _mostly_hold(anchors, draws):
             return []
         if abs(head + tail - usual) <= usual * (1 - _MOSTLY):
             edges = np.append(self._at_openings(anchors - head, usual), total)

@@ -18,6 +18,8 @@ from inferprof.readers.kernels.launches import by_launch
 from inferprof.readers.kernels.marks import find_marks
 
 _BACKWARD = "(?i)backward|bwd|[a-z]grad($|v[0-9])|[dw]grad"
+# A plain top-k also picks experts, in every layer. One that picks tokens is followed by a draw.
+_MAY_ROUTE = "regexp_matches(coalesce(type, ''), '(?i)^aten::topk$|^TopK(V2)?$|topk::')"
 
 
 def marked_or_inferred(part: Part, *, launch: str = "launch_ns", identity: str = "name") -> str:
@@ -90,7 +92,7 @@ def _sequence(part: Part, where: str, *, training: bool) -> tuple[Integers, Sequ
     """One device's compute kernels, and the time that puts each in its place."""
     columns: Any = part.execute(
         f"""SELECT at_ns, start_ns, start_ns + duration_ns AS end_ns, hash(identity) AS kernel,
-            class = 'attention' AS attention, class = 'sampling' AS sampling,
+            class = 'attention' AS attention, class = 'sampling' AND NOT {_MAY_ROUTE} AS sampling,
             class = 'embedding' AS embedding
         FROM sequence WHERE {where} AND kind = 'compute' AND at_ns NOT NULL
         ORDER BY at_ns, start_ns, id"""

@@ -26,6 +26,8 @@ _SPELLED_OUT_ATTENTION = re.compile("M[^MNaG]*F[^MNaGSted]*M(?=[^NaG]*M)")
 _UNKNOWN_ATTENTION = re.compile(r"[RKJ][^MG?]*(\?[^MGN]*?)(?=[qy]*M)")
 # A projection after a norm and after rope, or two after attention with no norm between them.
 _LIKE_LATENT = re.compile("M[^AaG]*N[^AaG]*[RK][^AMaG]*M[^AMaGN]*A|A[qyw]*M[kqyw]*M[^Ma]*[Nr]")
+# In plain operators, the query's path and then that of the keys each go down, to a norm, and up.
+_SPELLED_OUT_LATENT = re.compile("N[wyz]*M[kwyz]*N[Nwyz]*M[kwyz]*M[kwyz]*N[Nwyz]*M[kwyz]*A")
 # Where the keys serve as the values, nothing expands them, and rope is undone after attention.
 _ROPE_UNDONE = re.compile("[AQ][qyw]*R[qyw]*M[kqyw]*M[^MAQ]*[Nr]")
 _GATED_LATENT = re.compile("[AQ][^MN]*M[kqyw]*g[^MN]*M")
@@ -217,10 +219,11 @@ def _style(roles: str, gaps: Sequence[Gap], hints: Hints) -> Style:
     may_be_latent = hints.latent is not False and not re.fullmatch(
         "[^M]*M[^M]*K[^M]*", gaps[0].roles
     )
+    like_latent = max(len(each.findall(roles)) for each in (_LIKE_LATENT, _SPELLED_OUT_LATENT))
     latent = (
         keys_are_values
         or bool(re.search("[QJ]", roles))
-        or (may_be_latent and 2 * len(_LIKE_LATENT.findall(roles)) >= attending)
+        or (may_be_latent and 2 * like_latent >= attending)
         or (hints.latent is True and "N" in gaps[0].roles.partition("M")[2])
     )
     alike = (input_matmuls(gap) for gap in gaps[1:-1] if gap.after == gaps[0].after)

@@ -6,6 +6,10 @@ import re
 _RULES = [
     (re.compile(pattern), str.maketrans(old, new))
     for pattern, old, new in (
+        # A gate and an up-projection that run apart count as one matmul, with their product after.
+        ("b[yz]*M(?=[kz]*w[yz]*M)", "M", "k"),
+        ("b", "b", "a"),
+        ("Gw*gw+G", "g", "a"),
         # A plain sum ends a split K, or adds up each token's experts.
         ("Ms", "s", "k"),
         (r"G[qyzwo]*[s?](?![^MGNr]*G)", "s?", "ee"),
@@ -35,7 +39,17 @@ _WIDENED_AFTER_SUM = re.compile("G[^MGNr]*r[yz]*Mk*")
 _WIDENED_BEFORE_HEAD = re.compile(f"{_WIDENED_AFTER_SUM.pattern}w*N[^MAQL]*M[^MAQLI]*S")
 
 
+# Without their own kernels, Mamba and linear attention are plain operators: from a convolution,
+# perhaps through matmuls, to a gated norm.
+_SPELLED_OUT_SCAN = re.compile(
+    "(?<=[Mk])[wyz?]*Y[wy]*[ab][^MGA]*(?:(?:M[^MNab]*)+(?:[ab][^MN]*N|N[^Mab]*[ab])[^M]*)?(?=M)"
+)
+
+
 def settled(roles: str) -> str:
+    if "Y" in roles and "A" in roles:
+        roles = _SPELLED_OUT_SCAN.sub(lambda found: "L" * len(found[0]), roles)
+    roles = roles.replace("Y", "C")
     if _WIDENED_BEFORE_HEAD.search(roles):
         roles = _replaced(roles, _WIDENED_AFTER_SUM, str.maketrans("Mk", "ee"))
     if _GROUPED_AFTER_ATTENTION.search(roles):

@@ -18,6 +18,7 @@ from inferprof.limits.model import Model
 from inferprof.limits.model.architecture import Linear
 from inferprof.views import Views
 from inferprof.views.modules import roles
+from inferprof.views.modules.cpu_calls import working_calls
 from inferprof.views.modules.layers import Hints, Labels, label_step
 from inferprof.views.modules.misnamed import misnamed, recount
 from inferprof.views.modules.names import CODES, MODULES, OTHER
@@ -56,7 +57,7 @@ class _Device(NamedTuple):
     kinds: _Kinds
     model: Model | None
     frames: Frames
-    can_misname: bool
+    is_cpu: bool
     label: Callable[[str, bytes, Hints], Labels]
     """`label_step`, which remembers the sequences of all devices."""
 
@@ -73,7 +74,7 @@ def kernel_modules(views: Views) -> Any:
         frames = module_frames(views, rank) if has_stacks else Frames({})
         end, has_begun = 0, False
         for device, rows in devices.items():
-            own = _Device(rank, device, kinds, models.get(rank), frames, not on_cpus, label)
+            own = _Device(rank, device, kinds, models.get(rank), frames, on_cpus, label)
             conditions = [f"{on_device(rank, device)} AND {each}" for each in _step_ranges(rows)]
             found = for_each(conditions, partial(_place, views, own))
             # With device_map, the first device has the embedding and the others go on from it.
@@ -152,6 +153,7 @@ def _kernels(views: Views, where: str) -> _Columns:
         f"""SELECT id, coalesce(step, -1) AS step, coalesce(start_ns, id) AS start_ns,
             coalesce(launch_ns, -1) AS launch_ns, coalesce(duration_ns, 0) AS duration_ns,
             coalesce(stream, -1) AS stream, coalesce(call, id) AS call, {_KIND} AS hashed,
+            coalesce(operator_id, -1) AS operator_id,
             coalesce(replayed, false) AS replayed, kind IS NOT DISTINCT FROM 'compute' AS computes,
             (CASE WHEN draft THEN {ord(roles.DRAFT)}
                 ELSE CASE operation {_BY_OPERATION} ELSE 0 END END)::UTINYINT AS role
@@ -177,7 +179,12 @@ def _place(views: Views, device: _Device, where: str) -> Any:
     kind = np.searchsorted(device.kinds.hashes, kernels["hashed"])
     letters = _roles(kernels, kind, device.kinds)
     step = np.cumsum(np.diff(kernels["step"], prepend=kernels["step"][:1]) != 0)
-    module, layer = _by_sequence(letters, kernels["stream"], step, device)
+    if device.is_cpu and (kernels["operator_id"] >= 0).any():
+        first, of_calls, call = working_calls(views, where, kernels["id"], step, letters)
+        found = _by_sequence(of_calls, kernels["stream"][first], step[first], device)
+        module, layer = found[0][call], found[1][call]
+    else:
+        module, layer = _by_sequence(letters, kernels["stream"], step, device)
     is_matmul = (letters == ord(roles.MATMUL)) | (letters == ord(roles.FINISHER))
     if device.model:
         by_shape = _modules_by_shape(device.kinds, device.model)[kind]
@@ -186,7 +193,7 @@ def _place(views: Views, device: _Device, where: str) -> Any:
     device.frames.apply(module, np.where(kernels["replayed"], -1, kernels["launch_ns"]), is_matmul)
     layer[np.isin(module, (CODES["vision"], CODES["lm_head"]))] = NO_LAYER
     duration_ns, weight = kernels["duration_ns"], np.ones(len(step))
-    if device.can_misname and (wrong := misnamed(step, layer, module, duration_ns)).any():
+    if not device.is_cpu and (wrong := misnamed(step, layer, module, duration_ns)).any():
         in_layers = layer >= 0
         whole_ns, sound_ns = (
             np.bincount(step, duration_ns * each) for each in (in_layers, in_layers & ~wrong)

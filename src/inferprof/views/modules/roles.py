@@ -11,8 +11,6 @@ LATENT_PROLOGUE = "B"
 """All the projections before latent attention, in one kernel. `neighbours` makes it a MATMUL."""
 FINISHER = "k"
 """Completes the matmul before it, as the sum of a split K does."""
-WRAPPER = "p"
-"""On a CPU, an operator that hands its work to the matmul after it."""
 NORM, ACTIVATION, SIGMOID, SOFTMAX = "N", "a", "g", "F"
 ROPE, KV_WRITE, LATENT_KV_WRITE, INDEXER, LORA = "R", "K", "J", "I", "o"
 EXPERT_CHOICE, EXPERT_HELPER = "t", "e"
@@ -29,7 +27,7 @@ SMALL = "w"
 UNKNOWN = "?"
 DRAFT = "D"
 ATTENTION_HELPER = "h"
-SUM, ALL_TO_ALL, SHORT_CONVOLUTION = "s", "T", "V"
+SUM, ALL_TO_ALL, SHORT_CONVOLUTION, DEPTHWISE_CONVOLUTION, UNGATED_ACTIVATION = "sTVYb"
 """`neighbours` turns these into other roles."""
 
 OF_OPERATION = {
@@ -99,7 +97,6 @@ _RULES = [
         ("attention", r"MultiLatent|MLAKernel|RingMLA", LATENT_ATTENTION),
         (_ANY, r"cache_\w*mla|mla_kv|mla_\w*cache|KvRmsNormRopeCache", LATENT_KV_WRITE),
         ("matmul", r"gemma\w*norm", NORM),
-        ("matmul", r"^(linear aten::linear|matmul aten::matmul)$", WRAPPER),
         ("matmul", r"^triton_tem_", MATMUL),
         ("communication", r"cross_device_store", ALL_REDUCE),
         ("moe", r"^GroupedMatmul|^gemm[12]_|^[a-z]+_moe[12]_", EXPERT_MATMUL),
@@ -116,6 +113,8 @@ _RULES = [
         ("moe", _GATED, ACTIVATION),
         ("moe", r"quant", QUANTISATION),
         ("softmax", r"log_?softmax", SMALL),
+        ("convolution", r"depthwise|conv1d", DEPTHWISE_CONVOLUTION),
+        ("activation", r"aten::(silu|gelu)\b|native::.*(silu_kernel|GeluCUDA)", UNGATED_ACTIVATION),
         ("activation", _GATED, ACTIVATION),
         ("activation", r"sigmoid|tanh|output_gate", SIGMOID),
         ("quantization", r"^dequant", SMALL),

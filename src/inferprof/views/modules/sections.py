@@ -214,11 +214,7 @@ def _filled(roles: str, named: dict[int, str], defaults: Sequence[str]) -> Modul
         )
     served = None
     for at in reversed(range(len(roles))):
-        if roles[at] == "p":
-            modules[at] = next(
-                (named[p] for p in _places(roles, "M") if p > at and p in named), OTHER
-            )
-        elif modules[at] != _PREPARES:
+        if modules[at] != _PREPARES:
             served = modules[at]
         elif served in COLLECTIVES or (at and modules[at - 1] in COLLECTIVES):
             modules[at] = "copy"
