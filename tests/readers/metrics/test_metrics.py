@@ -219,6 +219,16 @@ def test_an_answer_that_is_cut_short_is_left_out(tmp_path, cut, ending, rounds, 
     assert (code in codes, "server_restarted" in codes) == (True, False)
 
 
+@pytest.mark.parametrize("stripped", [["before"], ["after"], ["before", "after"]])
+def test_a_whole_answer_needs_no_final_line_break(tmp_path, stripped):
+    for name, count in {"before": 90, "after": 99}.items():
+        # The count of requests comes last.
+        text = "\n".join(reversed(vllm(count, started=None)))
+        (tmp_path / name).write_text(text + "\n" * (name not in stripped))
+    assert summary(tmp_path)["complete"] == 9 * 10
+    assert [each["code"] for each in inferprof.open(tmp_path).notices()] == ["server_metrics"]
+
+
 def test_two_engines_share_vllms_block_count_and_the_peak_is_the_fuller_one_s(tmp_path):
     sizes = [f'vllm:cache_config_info{{engine="{at}",num_gpu_blocks="2000"}} 1' for at in (0, 1)]
     answers = ([f"# scraped_ns {at}", *vllm(at), *vllm(at, engine=1), *sizes] for at in (1, 2))

@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +19,7 @@ from inferprof.readers.metrics.scrape import SEVERAL_MODELS, Scrape, is_wanted, 
 from inferprof.readers.requests.summaries import Distribution, Summary
 
 MAX_SCRAPE_BYTES = 2**25
+_TAIL_BYTES = 2**16
 _CUT = "\n"
 """No line can be this."""
 
@@ -65,7 +67,7 @@ def _facts(file: File) -> dict[str, Any]:
     return facts
 
 
-def _lines(file: File) -> Iterator[str]:
+def _lines(file: File, *, ends_whole: bool = False) -> Iterator[str]:
     """An unfinished last line may hold part of a number, so `_CUT` stands in for it."""
     rest = b""
     for block in file.blocks():
@@ -73,11 +75,18 @@ def _lines(file: File) -> Iterator[str]:
         _check_size(file, len(rest))
         yield from (line.decode(errors="replace").strip() for line in whole)
     if rest.strip() not in (b"", b"# EOF"):
-        yield _CUT
+        yield rest.decode(errors="replace").strip() if ends_whole else _CUT
 
 
-def _scrapes(file: File, part: Part) -> Iterator[Scrape]:
-    for lines, time_ns in _answers(file):
+def _last_series(file: File) -> bytes:
+    tail = b""
+    for block in file.blocks():
+        tail = (tail + block)[-_TAIL_BYTES:]
+    return tail.rstrip().rpartition(b"\n")[2].rpartition(b" ")[0]
+
+
+def _scrapes(file: File, part: Part, *, ends_whole: bool = False) -> Iterator[Scrape]:
+    for lines, time_ns in _answers(file, ends_whole=ends_whole):
         if may_be_cut := _CUT in lines:
             message = (
                 f"{file.name} ends within a line, which is left out. If it is cut short, "
@@ -91,11 +100,11 @@ def _scrapes(file: File, part: Part) -> Iterator[Scrape]:
         part.warn("events_lost", f"{file.name} is cut short; what precedes the cut is read.", 1)
 
 
-def _answers(file: File) -> Iterator[tuple[list[str], int | None]]:
+def _answers(file: File, *, ends_whole: bool) -> Iterator[tuple[list[str], int | None]]:
     """Where answers were appended to one file, the next begins when a series comes again."""
     lines: dict[str, str] = {}
     time_ns, size_bytes = None, 0
-    for line in _lines(file):
+    for line in _lines(file, ends_whole=ends_whole):
         if line == _CUT:
             lines[line] = line
         marked = re.fullmatch(rf"{TIME_MARK}(\d{{1,19}})", line)
@@ -125,7 +134,14 @@ def _in_order(files: Sequence[File], part: Part) -> list[Scrape]:
         numbered = re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name)
         return ("after" in file.name.lower()) - ("before" in file.name.lower()), numbered
 
-    scrapes = [scrape for file in sorted(files, key=named) for scrape in _scrapes(file, part)]
+    # A shell may drop the last line break. A cut hardly falls in the line that ends another file.
+    endings = [(file, _last_series(file)) for file in sorted(files, key=named)]
+    counts = Counter(series for _, series in endings if series)
+    scrapes = [
+        scrape
+        for file, series in endings
+        for scrape in _scrapes(file, part, ends_whole=counts[series] > 1)
+    ]
     if len({(scrape.server, scrape.model) for scrape in scrapes if scrape.model}) > 1:
         raise InputError(f"{files[0].path.parent} has several servers' metrics. Name one's files.")
     if all(scrape.time_ns for scrape in scrapes):
