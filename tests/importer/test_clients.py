@@ -95,6 +95,13 @@ def test_requests_that_no_client_sent_bring_their_time_with_them(tmp_path):
     assert rate(tmp_path) == pytest.approx(3 / 3, rel=0.05)
 
 
+def test_an_export_remembers_that_its_client_did_not_send_all_requests(tmp_path):
+    record(tmp_path, "engine", *(one_second(f"r{at}", at) for at in range(10)))
+    record(tmp_path, "client", one_second("r9", 9))
+    inferprof.open(tmp_path).export(tmp_path / "export.json")
+    assert rate(tmp_path / "export.json") == pytest.approx(10 / 10)
+
+
 AIPERF = {
     "metadata": {"request_start_ns": 10**18, "benchmark_phase": "profiling"},
     "metrics": {"request_latency": {"value": 1, "unit": "s"}},
@@ -112,3 +119,9 @@ def test_requests_that_may_count_twice_give_no_throughput(cli, tmp_path, result)
     assert rate(tmp_path) is None
     run = cli("report", tmp_path, "--slo", "ttft:200")
     assert "Throughput is unknown" in run.out + run.err
+
+
+def test_another_load_generator_is_not_taken_for_the_server(tmp_path):
+    record(tmp_path, "client", one_second("a", 0), one_second("b", 2))
+    (tmp_path / "result.json").write_text(json.dumps(AIPERF))
+    assert rate(tmp_path) == pytest.approx(3 / (3 + 1))

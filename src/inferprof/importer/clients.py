@@ -33,14 +33,16 @@ _JOINED = """
 
 def join_clients(capture: TableWriter, parts: Sequence[Entry]) -> None:
     """Leaves one row per request. With no server's requests at hand, the client's stand alone."""
-    with_requests = (part for part in parts if "requests" in part.files)
-    clients = (part for part in with_requests if format_of(capture, part) in WITH_SERVERS_IDS)
+    formats = [(part, format_of(capture, part)) for part in parts if "requests" in part.files]
+    clients = (part for part, format in formats if format in WITH_SERVERS_IDS)
     sent = [file for part in clients for file in part.files["requests"]]
     served = [file for file in capture.files["requests"] if file not in sent]
     if not sent:
         return
     if capture.files["steps"] and capture.files["kernels"] and not served:
         supply_context_lengths(capture, database.scan("requests", sent))
+    if all(format in LOAD_GENERATORS for _, format in formats):  # Each sent its own requests.
+        return
     if not capture.value(f"SELECT count(*) FROM ({database.scan('requests', served)})"):
         return
     capture.stage("sent", database.scan("requests", sent))

@@ -62,8 +62,8 @@ def _undrawn_rows(views: Views) -> Iterator[str]:
         "blind_spots": "true",
         "edges": "true",
         "reported_times": "true",
-        # The others come of joining the parts, and will again.
-        "notices": "source NOT NULL OR level = 'warning'",
+        # The others come of joining the parts, and will again. Throughput depends on the last.
+        "notices": "source NOT NULL OR level = 'warning' OR code = 'server_requests_unpaired'",
         "kernels": "start_ns IS NULL",
     }
     for table, condition in conditions.items():
