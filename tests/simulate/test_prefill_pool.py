@@ -91,3 +91,12 @@ def test_ttft(toy, ideal, monkeypatch, clients, readers, decoders, error):
     )
     expected_us = mean_ttft_us(clients, readers, decoders)
     assert 1e3 * row["predicted_ttft_ms"] == pytest.approx(expected_us, rel=error)
+
+
+def test_long_prompts_are_no_steps_of_the_decode_groups(toy, ideal, monkeypatch):
+    monkeypatch.setattr(Catalogue, "timer", lambda *_: step_us)
+    monkeypatch.setattr(loads, "MAX_STEPS", 50)
+    load = {"input_len": PROMPT, "output_len": ANSWER, "concurrency": 1, "max_step_tokens": 100}
+    (row,) = inferprof.predict(**toy | load, constants=ideal, prefill_replicas=1)
+    # The prompt's one step, and the sending of its cache.
+    assert 1e3 * row["predicted_ttft_ms"] == pytest.approx(1013 + 1700 + SENDING_US)

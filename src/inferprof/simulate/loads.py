@@ -80,7 +80,8 @@ class Dispatcher:
         case, counts = self.case, [clients for _, clients in shares]
         pool = self.prefill_pool and self.prefill_pool((case.concurrency or 0) / sum(counts))
         turns = min(max(_ENOUGH_REQUESTS // max(counts), _FEWEST_TURNS), TURNS)
-        self._check_size(sum(counts) * turns, case.input_len or 0, case.output_len or 0)
+        prompt = 0 if pool else case.input_len or 0  # The pool reads a prompt in one step.
+        self._check_size(sum(counts) * turns, prompt, case.output_len or 0)
         numbers = count()
 
         def sent(turn: int, now_us: float) -> Flight:
