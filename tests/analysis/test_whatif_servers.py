@@ -141,6 +141,15 @@ def test_a_stage_waits_less_for_a_faster_one(tmp_path):
     assert saved_us["idle"] == pytest.approx(saved_us[None] / 2)
 
 
+def test_stages_that_hand_over_without_a_kernel_have_a_bubble(tmp_path):
+    write_ranks(tmp_path / "run", [f"dp0_pp{n}_tp0_rank{n}" for n in range(4)], stages=4)
+    pipeline = inferprof.open(tmp_path / "run", model=toy_model(tmp_path, num_hidden_layers=LAYERS))
+    (bubble,) = (row for row in pipeline.findings() if row["id"] == "pipeline_bubble")
+    # Between its 14 steps, a stage waits 13 times for three quarters of 941 us.
+    assert bubble["saving_us"] == pytest.approx(13 * 941 * 3 / 4)
+    assert "do not shorten" not in " ".join(inferprof.whatif(pipeline, chip="b200").assumptions)
+
+
 def test_a_full_pipeline_keeps_the_pace_of_its_slowest_stage(tmp_path):
     for stage, kernels in enumerate((OPENING + DENSE * 2, DENSE * 2 + CLOSING)):
         trace = Kineto(distributedInfo={"rank": stage, "world_size": 2})

@@ -17,13 +17,14 @@ _SHARE = 0.05
 
 
 def pipeline_bubble(run: Run) -> Iterator[Finding]:
-    if not (by_rank := _by_rank_us(run)):
-        return
+    by_rank = _by_rank_us(run)
+    # Stages may hand over without a kernel.
     for steps in device_steps(run.views):
-        if isinstance(steps.filled, Breakdown) and steps.rank in by_rank:
+        if isinstance(steps.filled, Breakdown):
             idle_ns = dict(steps.filled.other_ns)[Account(Kind.IDLE, OTHER_STAGE)]
-            by_rank[steps.rank] += float(idle_ns.sum()) / 1000
-    if (waited_us := fmean(by_rank.values())) < _SHARE * run.mean_rank_us:
+            if idle_us := float(idle_ns.sum()) / 1000:
+                by_rank[steps.rank] = by_rank.get(steps.rank, 0) + idle_us
+    if not by_rank or (waited_us := fmean(by_rank.values())) < _SHARE * run.mean_rank_us:
         return
     worst = max(by_rank, key=by_rank.__getitem__)
     own = rank_layouts(run.views)[worst]

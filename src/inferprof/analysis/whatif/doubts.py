@@ -28,7 +28,9 @@ def doubts(
     if sizes and not any(step.batch and step.batch.decode.tokens for step in steps):
         yield "batch and context are of decoding requests, and no step has any."
     idle_us = sum(step.times_us.get(IDLE, 0) for step in steps)
-    if (share := idle_us / sum(step.length_us(step.times_us) for step in steps)) > _MOSTLY:
+    share = idle_us / sum(step.length_us(step.times_us) for step in steps)
+    # A stage's idle time follows the other stages' kernels.
+    if share > _MOSTLY and len({rank.stage for rank in ranks}) == 1:
         yield f"{share:.0%} of the steps' time has no kernel, so faster kernels do not shorten it."
     most = max((batch.decode.requests for batch in replayed), default=0)
     if changes.batch and 0 < most < changes.batch:
