@@ -196,6 +196,9 @@ def test_experts_change_with_the_tokens_of_all_groups(tmp_path):
     # Two batches of 16 are as many tokens as 2 and 30.
     assert rows["experts_gate_up_proj"]["predicted_us"] == pytest.approx(2 * 90)
     assert rows["experts_down_proj"]["predicted_us"] == pytest.approx(2 * 50)
+    alone = inferprof.open(min(tmp_path.glob("dp*")), model=folder, chip="h100", dp=2)
+    assert "batches are not known" in " ".join(inferprof.whatif(alone, batch=16).assumptions)
+    assert "batches are not known" not in " ".join(inferprof.whatif(profile, batch=16).assumptions)
 
 
 def test_a_slow_module_of_one_stage_is_not_averaged_over_all(tmp_path):

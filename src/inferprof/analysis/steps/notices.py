@@ -44,7 +44,7 @@ def step_notices(views: Views) -> list[Notice]:
         )
         notices.append(warning("step_limit_exceeded", message, count))
     if limited:
-        notices += _context_notices(views, served.by_rank) + _group_notices(views, served.by_rank)
+        notices += _context_notices(views, served.by_rank) + group_notices(views, served.by_rank)
     return notices
 
 
@@ -53,7 +53,7 @@ def _records_token_counts(views: Views) -> bool:
     return any(map(batch_of, timed_steps(views)))
 
 
-def _group_notices(views: Views, models: Mapping[int, Model]) -> list[Notice]:
+def group_notices(views: Views, models: Mapping[int, Model]) -> list[Notice]:
     operators = (each for model in models.values() for each in model.operators)
     if not any(isinstance(each, Linear) and each.dp > 1 for each in operators):
         return []

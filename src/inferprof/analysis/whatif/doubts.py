@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from inferprof.analysis.steps.notices import group_notices
 from inferprof.analysis.whatif.changes import Changes
 from inferprof.analysis.whatif.curves import Modelled, with_decodes
 from inferprof.analysis.whatif.measured import IDLE
@@ -11,6 +12,7 @@ from inferprof.limits.model import Batch
 from inferprof.limits.model.estimate import USABLE_SHARE
 from inferprof.views import Views
 from inferprof.views.target.layout import rank_layouts
+from inferprof.views.target.model import served_models
 
 _MOSTLY = 0.5
 _UNEVEN = 1.2
@@ -45,6 +47,7 @@ def doubts(
             "The data-parallel groups' batches differ. Their waits for each other are taken to "
             "change as the collectives do."
         )
+    yield from (each["message"] for each in group_notices(views, served_models(views).by_rank))
     # Only inferprof's engine records its weights' type.
     recorded, wanted = views.metadata.get("weight_dtype"), find_dtype(changes.weight_dtype or "")
     if recorded and wanted and (recorded == "int8") != (wanted == "int8"):
