@@ -17,6 +17,8 @@ from inferprof.views.modules.names import CODES, OTHER
 _BLOCK = re.compile("[^NrP]*[MG][^NrP]*")
 _FEED_FORWARD = re.compile("[Gtedc]|M[^M]*a[^M]*M")
 _CHOOSES_EXPERTS = re.compile("[SF](?=[^N]*[Ged])")
+# Where experts are plain matmuls, a top-k between the router and the first of them tells.
+_CHOOSES_PLAIN_EXPERTS = re.compile("^([^N]*N[^M]*M[^NS]*)S(?=[^MN]*M[^MN]*a[^MN]*M)")
 _NEW_PASS = re.compile("M[^MI]*S(?=[^MSI]*M)|E|^[^ME]*P")
 # What is left of a layer in which the recording ends.
 _BEFORE_ATTENTION = re.compile("[^MS]*M[^SERKJ]*[RKJ][^SE]*")
@@ -68,7 +70,7 @@ class Gap(NamedTuple):
 
 @lru_cache(_KEPT)
 def cut(gap: Gap, style: Style) -> tuple[Section, ...]:
-    gap = gap._replace(roles=_CHOOSES_EXPERTS.sub("t", gap.roles))
+    gap = _with_choices(gap)
     if "Z" in gap.roles:
         return _around_backward_pass(gap, style)
     if gap.before is None:
@@ -89,8 +91,13 @@ def cut(gap: Gap, style: Style) -> tuple[Section, ...]:
 
 def input_matmuls(gap: Gap) -> int | None:
     """How many projections the next mixer has, if this gap's norms show that."""
-    ends = _ends_by_blocks(gap._replace(roles=_CHOOSES_EXPERTS.sub("t", gap.roles)))
+    ends = _ends_by_blocks(_with_choices(gap))
     return gap.roles[ends[-1] :].count("M") if ends and "Z" not in gap.roles else None
+
+
+def _with_choices(gap: Gap) -> Gap:
+    roles = _CHOOSES_EXPERTS.sub("t", gap.roles)
+    return gap._replace(roles=_CHOOSES_PLAIN_EXPERTS.sub(r"\1t", roles) if gap.before else roles)
 
 
 def _is_latent(mixer: str, style: Style) -> bool:

@@ -22,12 +22,12 @@ from inferprof.views.modules.numbering import NO_LAYER, numbered
 _MIXER = re.compile("[AQL]+")
 # Between two layers' mixers lie at least an output projection, a norm and an input projection.
 _ANOTHER_LAYER = re.compile("[GZ]|M[^M]*[Nru][^M]*M|M.*M.*M")
-_SPELLED_OUT_ATTENTION = re.compile("M[^MNaG]*F[^MNaGSted]*M(?=[^NaG]*M)")
+_SPELLED_OUT_ATTENTION = re.compile("M[^MNaGS]*F[^MNaGSted]*M(?=[^NaG]*M)")
 _UNKNOWN_ATTENTION = re.compile(r"[RKJ][^MG?]*(\?[^MGN]*?)(?=[qy]*M)")
 # A projection after a norm and after rope, or two after attention with no norm between them.
 _LIKE_LATENT = re.compile("M[^AaG]*N[^AaG]*[RK][^AMaG]*M[^AMaGN]*A|A[qyw]*M[kqyw]*M[^Ma]*[Nr]")
-# In plain operators, the query's path and then that of the keys each go down, to a norm, and up.
-_SPELLED_OUT_LATENT = re.compile("N[wyz]*M[kwyz]*N[Nwyz]*M[kwyz]*M[kwyz]*N[Nwyz]*M[kwyz]*A")
+# In plain operators, the keys go down, to a norm, and up. The query may have done so before.
+_SPELLED_OUT_LATENT = re.compile("N[wyz]*(?:M[kwyz]*N[Nwyz]*)?M[kwyz]*M[kwyz]*N[Nwyz]*M[kwyz]*A")
 # Where the keys serve as the values, nothing expands them, and rope is undone after attention.
 _ROPE_UNDONE = re.compile("[AQ][qyw]*R[qyw]*M[kqyw]*M[^MAQ]*[Nr]")
 _GATED_LATENT = re.compile("[AQ][^MN]*M[kqyw]*g[^MN]*M")

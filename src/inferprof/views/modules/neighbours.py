@@ -9,7 +9,8 @@ _RULES = [
         # A gate and an up-projection that run apart count as one matmul, with their product after.
         ("b[yz]*M(?=[kz]*w[yz]*M)", "M", "k"),
         ("b", "b", "a"),
-        ("Gw*gw+G", "g", "a"),
+        # An activation that is spelled out around a sigmoid, as gpt-oss's is.
+        ("[GM]ww+gww+[GM]", "g", "a"),
         # A plain sum ends a split K, or adds up each token's experts.
         ("Ms", "s", "k"),
         (r"G[qyzwo]*[s?](?![^MGNr]*G)", "s?", "ee"),
@@ -40,9 +41,9 @@ _WIDENED_BEFORE_HEAD = re.compile(f"{_WIDENED_AFTER_SUM.pattern}w*N[^MAQL]*M[^MA
 
 
 # Without their own kernels, Mamba and linear attention are plain operators: from a convolution,
-# perhaps through matmuls, to a gated norm.
+# perhaps through matmuls and a gated norm, to the output projection.
 _SPELLED_OUT_SCAN = re.compile(
-    "(?<=[Mk])[wyz?]*Y[wy]*[ab][^MGA]*(?:(?:M[^MNab]*)+(?:[ab][^MN]*N|N[^Mab]*[ab])[^M]*)?(?=M)"
+    "(?<=[Mk])[wyz?]*Y[^MGA]*(?:(?:M[^MNab]*)+(?:[ab][^MN]*N|N[^Mab]*[ab])[^M]*)?(?=M)"
 )
 
 

@@ -158,7 +158,7 @@ def _routed_pairs(roles: str, pairs: list[tuple[int, int]]) -> list[tuple[int, i
     if "d" not in roles:  # else the choice may be another micro-batch's
         pairs = [pair for pair in pairs if pair[0] > roles.find("t")]
     gathered = [pair for pair in pairs if re.match("[^M]*[ec]", roles[pair[1] + 1 :])]
-    return pairs if len(pairs) > 2 else (gathered or pairs)[-1:]
+    return pairs if len(pairs) > 2 else gathered[-1:] or pairs[:1]
 
 
 def _matmul_pairs(roles: str, streams: bytes) -> list[tuple[int, int]]:

@@ -1,0 +1,26 @@
+"""Models in plain PyTorch operators. Hooks on their modules say where each matmul belongs."""
+
+import pytest
+from support.architectures import STEPS, random_model, score
+
+EXPERTS = {"first_k_dense_replace": 1, "n_group": 1, "topk_group": 1, "num_experts_per_tok": 2}
+MODELS = {
+    # Latent attention without named kernels, and a shared expert of three matmuls.
+    "deepseek_v3": EXPERTS | {"n_routed_experts": 4, "q_lora_rank": 32},
+    # No attention kernel, and a top-k in every layer.
+    "gpt_oss": {"num_local_experts": 4, "num_experts_per_tok": 2},
+    # A matmul for each expert, after the shared one.
+    "qwen2_moe": {"experts_implementation": "eager", "num_experts": 4, "num_experts_per_tok": 2},
+    # Experts as one batched matmul, before the shared one.
+    "llama4_text": {"num_local_experts": 2},
+    # A scan in plain operators, which is longer in prefill, before the first attention.
+    "nemotron_h": {"hybrid_override_pattern": "M*EM*E", "num_hidden_layers": 6, "chunk_size": 8},
+}
+
+
+@pytest.mark.parametrize("model_type", MODELS)
+def test_every_matmul_gets_its_module_and_layer(model_type, tmp_path):
+    model = random_model(model_type, **{"num_hidden_layers": 4} | MODELS[model_type])
+    found = score(model, tmp_path / "trace.json")
+    assert (found.steps, found.wrong) == (STEPS, {})
+    assert found.known > 0.05
