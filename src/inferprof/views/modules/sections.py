@@ -158,7 +158,9 @@ def _routed_pairs(roles: str, pairs: list[tuple[int, int]]) -> list[tuple[int, i
     if "d" not in roles:  # else the choice may be another micro-batch's
         pairs = [pair for pair in pairs if pair[0] > roles.find("t")]
     gathered = [pair for pair in pairs if re.match("[^M]*[ec]", roles[pair[1] + 1 :])]
-    return pairs if len(pairs) > 2 else gathered[-1:] or pairs[:1]
+    # In a loop over the experts, each runs the same kernels.
+    is_loop = len(pairs) > 2 or (not gathered and len({roles[up:down] for up, down in pairs}) == 1)
+    return pairs if is_loop else gathered[-1:] or pairs[:1]
 
 
 def _matmul_pairs(roles: str, streams: bytes) -> list[tuple[int, int]]:
