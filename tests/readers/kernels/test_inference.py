@@ -74,6 +74,13 @@ def test_without_pauses_or_sampling_the_recordings_first_kernel_opens_each_step(
     assert picked(profile.steps(), "kernels") == [(26,)] * 3
 
 
+def test_a_step_begins_no_later_than_its_image_or_its_tokens_are_embedded(tmp_path):
+    text = ["Embedding", *step()[2:]]
+    image = ["Conv2D", *["LayerNorm", "PromptFlashAttention", "Gelu"] * 3, *text]
+    profile = opened(tmp_path, image, text, text, text)
+    assert picked(profile.steps(), "kernels") == [(10 + 28,), (28,), (28,), (28,)]
+
+
 def test_steps_cut_by_the_ends_of_the_recording_are_left_out(tmp_path):
     profile = opened(tmp_path, step()[10:], step(), step(), step(), step()[:12])
     assert picked(profile.steps(), "kernels") == [(29,)] * 3

@@ -249,6 +249,10 @@ CASES = {
         [[kernel for kernel in DENSE if kernel != CACHE]] * 3,
         opening=[*VISION * 3, *VISION[4:], named("vision", "embedding_kernel")],
     ),
+    "a vision encoder that is known by its patches": numbered(
+        [[kernel for kernel in DENSE if kernel != CACHE]] * 3,
+        opening=[named("vision", "cudnn::conv2d_kernel"), *VISION * 3],
+    ),
     "another stream prepares the batch": [
         *numbered([DENSE] * 3)[:14],
         (None, ("vectorized_elementwise_kernel", "other", 2, 9)),

@@ -33,6 +33,7 @@ class Sequence:
     attention: Flags
     sampling: Flags
     embedding: Flags
+    convolution: Flags
     training: bool
 
 
@@ -46,15 +47,18 @@ def infer_boundaries(sequence: Sequence) -> list[int]:
 
 
 def _at_embeddings(sequence: Sequence, boundaries: list[int]) -> list[int]:
-    """Where each step has one embedding, it starts between the last draw and that."""
-    embeddings, starts = np.flatnonzero(sequence.embedding), np.array(boundaries[:-1])
-    if sequence.training or not len(starts) <= len(embeddings) <= len(starts) + 1:
+    """Where each step embeds and then draws, it starts between a draw and the next embedding."""
+    draws = np.flatnonzero(sequence.sampling)
+    # An image is embedded by a convolution.
+    embeddings = np.flatnonzero(sequence.embedding | sequence.convolution)
+    draws_before, firsts = np.unique(np.searchsorted(draws, embeddings), return_index=True)
+    starts = np.array(boundaries[:-1])
+    if sequence.training or not len(starts) <= len(firsts) <= len(starts) + 1:
         return boundaries
-    latest = _nearest(embeddings, starts)
-    if not np.diff(latest).all() or latest[-1] >= boundaries[-1]:
+    own = np.searchsorted(embeddings[firsts], _nearest(embeddings[firsts], starts))
+    earliest, latest = np.append(0, draws + 1)[draws_before[own]], embeddings[firsts[own]]
+    if not np.diff(own).all() or latest[-1] >= boundaries[-1]:
         return boundaries
-    draws = np.append(-1, np.flatnonzero(sequence.sampling))
-    earliest = draws[np.searchsorted(draws, latest) - 1] + 1
     return [*np.clip(starts, earliest, latest).tolist(), boundaries[-1]]
 
 

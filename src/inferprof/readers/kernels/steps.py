@@ -93,7 +93,7 @@ def _sequence(part: Part, where: str, *, training: bool) -> tuple[Integers, Sequ
     columns: Any = part.execute(
         f"""SELECT at_ns, start_ns, start_ns + duration_ns AS end_ns, hash(identity) AS kernel,
             class = 'attention' AS attention, class = 'sampling' AND NOT {_MAY_ROUTE} AS sampling,
-            class = 'embedding' AS embedding
+            class = 'embedding' AS embedding, class = 'convolution' AS convolution
         FROM sequence WHERE {where} AND kind = 'compute' AND at_ns NOT NULL
         ORDER BY at_ns, start_ns, id"""
     ).fetchnumpy()
@@ -105,5 +105,6 @@ def _sequence(part: Part, where: str, *, training: bool) -> tuple[Integers, Sequ
         attention=columns["attention"],
         sampling=columns["sampling"],
         embedding=columns["embedding"],
+        convolution=columns["convolution"],
         training=training,
     )

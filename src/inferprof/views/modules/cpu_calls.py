@@ -26,7 +26,7 @@ class Calls(NamedTuple):
     """The place of each call's outermost operator."""
     letters: NDArray[np.uint8]
     of_operator: Integers
-    """Its call. Views and allocations go with the call before them."""
+    """Its call. Views and allocations between calls go with a neighbour."""
 
 
 def working_calls(
@@ -53,6 +53,12 @@ def working_calls(
     call = np.cumsum(begins_step | ~is_nested)
     telling = np.lexsort((-says, call))[outermost]
     works = (says[telling] > 0) | ~is_aten[outermost] | begins_step[outermost]
-    first = outermost[works]
+    first, found = outermost[works], letters[telling[works]]
     of_operator = np.searchsorted(first, np.arange(len(ids)), side="right") - 1
-    return Calls(first, letters[telling[works]], of_operator)
+    # A matmul is held against its limit, so the views after it go with the next other call.
+    multiplies = (found == ord(roles.MATMUL)) | (found == ord(roles.EXPERT_MATMUL))
+    if len(others := np.flatnonzero(~multiplies)):
+        moves = ~works[call - 1] & multiplies[of_operator]
+        following = np.searchsorted(others, of_operator[moves])
+        of_operator[moves] = others[np.minimum(following, len(others) - 1)]
+    return Calls(first, found, of_operator)

@@ -198,7 +198,8 @@ def _with_pipeline_only(roles: str, mixers: Sequence[tuple[int, int]]) -> str:
 def _vision_layers(roles: str, mixers: Sequence[tuple[int, int]]) -> int:
     """An encoder runs before the language model, and its attention writes no KV cache.
 
-    Where no write has a name, it is known by an MLP between its last layer and the embedding.
+    Where no write has a name, it is known by an MLP between its last layer and the embedding, or
+    by the convolution that cuts the image into patches.
     """
     starts = [0, *(stop for _, stop in mixers)]
     layers = [roles[start:stop] for start, stop in pairwise(starts)]
@@ -209,7 +210,13 @@ def _vision_layers(roles: str, mixers: Sequence[tuple[int, int]]) -> int:
     count = next((at for at, layer in enumerate(layers) if at and "E" in layer), 0)
     closing = layers[count].partition("E")[0]
     is_merger = closing.count("a") == 2 and not re.search("[SG]", closing)
-    return count if count >= 2 and is_merger else 0
+    if count >= 2 and is_merger:
+        return count
+    if "C" not in layers[0] or len(layers) < 3:
+        return 0
+    # Its layers are alike, and the language model's are others.
+    count = len(layers) - layers[::-1].index(layers[1])
+    return count if 2 < count < len(layers) else 0
 
 
 def _style(roles: str, gaps: Sequence[Gap], hints: Hints) -> Style:
