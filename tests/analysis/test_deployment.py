@@ -71,6 +71,15 @@ def test_steps_with_nothing_to_verify_show_what_a_plain_step_takes(tmp_path):
     assert (found["speedup"], found["pays"]) == (pytest.approx(0.5 / 0.56), False)
 
 
+def test_steps_in_which_an_unmarked_search_found_nothing_count_too(tmp_path):
+    trace = Kineto()
+    for start, tokens in ((1000, 2), (2000, 8), (3000, 2), (4000, 2)):
+        trace.range(f"execute_context_0(0)_generation_2({tokens})", start - 10, 5)
+        trace.kernel("gemm", start, 1000, at=start - 9)
+    found = deployment(views_of(trace.save(tmp_path / "t.json")))["speculation"]
+    assert (found["steps"], found["verified_tokens"]) == (4, 14 / 8)
+
+
 def test_listed_requests_give_accepted_tokens_and_the_handover_between_pools(tmp_path):
     def step(start_us, pid, iteration, tokens):
         batch = [{"rid": "A", "iter": iteration, "num_scheduled_tokens": tokens}]

@@ -1,6 +1,7 @@
 """The same kernels on several groups, in a pipeline, or with a draft model, and their requests."""
 
 import json
+import re
 
 import pytest
 from fastapi.testclient import TestClient
@@ -85,6 +86,18 @@ def latencies(profile, changes):
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
     return served(tmp_path_factory.mktemp("plain") / "run", ["rank0"])
+
+
+def test_unrecorded_contexts_are_no_longer_than_the_requests(tmp_path):
+    served(tmp_path / "run", ["rank0"])
+    trace = tmp_path / "run" / "rank0.json"
+    # The steps lose their lengths, and these requests cannot be played through them.
+    trace.write_text(re.sub(r" g_sk=\d+", "", trace.read_text()))
+    result = json.loads((path := tmp_path / "run" / "result.json").read_text())
+    path.write_text(json.dumps(result | {"input_lens": [90] * len(result["input_lens"])}))
+    profile = inferprof.open(tmp_path / "run", model=toy_model(tmp_path, num_hidden_layers=LAYERS))
+    notes = " ".join(inferprof.whatif(profile, batch=2).assumptions)
+    assert f"the requests allow is {90 + ROUNDS + 1}," in notes
 
 
 def test_data_parallel_groups_each_serve_their_share(plain, tmp_path):

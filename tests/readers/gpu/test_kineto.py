@@ -259,6 +259,11 @@ def test_a_cpu_trace_gives_self_times_that_cover_their_operators_exactly(opened)
     assert picked(profile.ranks(), "span_us", "busy_us") == [(200, 150)]
 
 
+def test_a_collective_that_gloo_runs_on_its_own_thread_counts_once(opened):
+    trace = Kineto().operator("c10d::allreduce_", 0, 40).operator("gloo:all_reduce", 60, 200, tid=2)
+    assert picked(opened(trace).ops(kind="communication"), "count", "total_us") == [(1, 200)]
+
+
 def test_begin_and_end_events_are_paired_and_the_unmatched_counted(opened):
     trace = Kineto()
     for ph, name, ts in (("B", "outer", 0), ("B", "inner", 2), ("E", None, 5), ("E", None, 10)):

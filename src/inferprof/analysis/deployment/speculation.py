@@ -71,15 +71,20 @@ def speculation(views: Views) -> Speculation | None:
 @cached_per_capture
 def _speculating_steps(views: Views) -> list[TimedStep]:
     """Of the rank that has most."""
+    decodes = [s for s in timed_steps(views) if s["phase"] == "decode" and s["duration_us"]]
     by_rank: dict[int, list[TimedStep]] = {}
-    for step in filter(_speculates, timed_steps(views)):
+    for step in filter(_speculates, decodes):
         by_rank.setdefault(step["rank"], []).append(step)
-    return max(by_rank.values(), key=len, default=[])
+    found = max(by_rank.values(), key=len, default=[])
+    if not found or any(step["draft_us"] for step in found):
+        return found
+    # An unmarked search that finds no draft leaves a plain step, whose token counts as accepted.
+    return [step for step in decodes if step["rank"] == found[0]["rank"]]
 
 
 def _speculates(step: TimedStep) -> bool:
     several = step["requests"] and (step["decode_tokens"] or 0) > step["requests"]
-    return step["phase"] == "decode" and bool(step["duration_us"] and (step["draft_us"] or several))
+    return bool(step["draft_us"] or several)
 
 
 def _accepted(views: Views, rank: int, step_us: float) -> tuple[float | None, str | None]:

@@ -159,14 +159,14 @@ def changed_ranks(
                 raise InputError(
                     f"--set {needs_model[0]} needs the capture's model and chip. {why}"
                 )
-            own = _with_lengths(own, before, needs_model[0], assumptions)
+            own = _with_lengths(views, own, before, needs_model[0], assumptions)
             after = _after(views, before, changes, assumptions) if changes.of_hardware else before
         ranks.append(ChangedRank(own, stage, before, after, changes))
     return ranks, list(dict.fromkeys(assumptions))
 
 
 def _with_lengths(
-    steps: list[MeasuredStep], before: Modelled, key: str, assumptions: list[str]
+    views: Views, steps: list[MeasuredStep], before: Modelled, key: str, assumptions: list[str]
 ) -> list[MeasuredStep]:
     if not (counted := sum(step.batch is not None for step in steps)):
         raise InputError(f"--set {key} needs the steps' token counts, which the capture lacks.")
@@ -182,10 +182,12 @@ def _with_lengths(
     ]
     if not unknown:
         return steps
-    context = median(before.context_for(*each) for each in unknown[:: len(unknown) // 9 + 1])
+    fitting = median(before.context_for(*each) for each in unknown[:: len(unknown) // 9 + 1])
+    context = _within_requests(views, fitting)
+    bound = "" if context == fitting else f". The nearest that the requests allow is {context:,.0f}"
     assumptions.append(
-        f"The contexts are not recorded. Attention took as long as good kernels do for a "
-        f"context of {context:,.0f}, so that is assumed."
+        "The contexts are not recorded. Attention took as long as good kernels do for a context "
+        f"of {fitting:,.0f}{bound}, so that is assumed."
     )
     return [
         step._replace(batch=with_decodes(step.batch, context=context))
@@ -193,6 +195,15 @@ def _with_lengths(
         else step
         for step in steps
     ]
+
+
+def _within_requests(views: Views, context: float) -> float:
+    """Not their mean: a short profile may hold only the start of long answers."""
+    [(shortest, longest)] = views.table(
+        """SELECT min(input_tokens), max(input_tokens + output_tokens)
+        FROM request_latencies WHERE outcome = 'complete' AND output_tokens > 1"""
+    ).rows()
+    return min(max(context, shortest or context), longest or context)
 
 
 def _read(views: Views, layout: Layout, stage: int, changes: Changes) -> Model:

@@ -9,6 +9,9 @@ from inferprof.readers.kernels import steps
 from inferprof.readers.kernels.classes import class_of
 from inferprof.readers.kernels.collectives import operation_of
 
+# Such a call only hands a collective to Gloo, whose own thread records it again.
+_ENQUEUES = "prefix(name, 'c10d::') AND bool_or(prefix(name, 'gloo:')) OVER ()"
+
 
 def write_self_times(part: Part) -> None:
     _lay_out_self_times(part)
@@ -16,7 +19,7 @@ def write_self_times(part: Part) -> None:
     part.execute(
         f"""
         CREATE TABLE classes AS
-        SELECT name, {class_of("name", "NULL")} AS class,
+        SELECT name, if({_ENQUEUES}, 'other', {class_of("name", "NULL")}) AS class,
             CASE class WHEN 'communication' THEN {operation_of("name")} END AS operation
         FROM (SELECT DISTINCT name FROM operators);
         CREATE VIEW work AS
