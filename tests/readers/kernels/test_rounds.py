@@ -89,6 +89,21 @@ def test_vllms_drafts_dummy_batches_empty_steps_and_a_wrapped_duration(tmp_path)
     assert codes(profile)["durations_absurd"] == 1
 
 
+def test_a_vllm_stages_step_lasts_through_its_send_and_its_wait_for_the_pipeline(tmp_path):
+    prefill, decode = "1(8)_generation_0(0)", "0(0)_generation_1(1)"
+    trace = Kineto()
+    for start, batch in ((100, prefill), (200, decode), (300, decode), (900, prefill)):
+        trace.range(f"execute_context_{batch}", start - 5, 3).kernel(
+            "gemm", start, 40, at=start - 4
+        )
+        trace.kernel("ncclDevKernel_SendRecv", start + 40, 10, at=start - 1)
+        trace.range("execute_context_0(0)_generation_0(0)", start + 10, 1)
+    profile = inferprof.open(trace.save(tmp_path / "t.json"))
+    # The third step ends its request, and the pause after it is no step's.
+    expected = [(100, 10), (100, 10), (50, 10), (50, 10)]
+    assert picked(profile.steps(), "duration_us", "communication_us") == expected
+
+
 def test_tensorrt_llms_ranges_of_each_age():
     new = parse("[Executor] _forward_step 41: 1 ctx reqs, 512 ctx tokens, 2 gen reqs")
     assert new == Annotation("mixed", 3, 1, 512, 2)

@@ -38,6 +38,11 @@ def operation_of(*names: str) -> str:
     return f"coalesce(list_any_value({each}), 'other')"
 
 
+def is_send_or_receive(name: str) -> str:
+    """SQL, for a communication kernel."""
+    return f"regexp_matches({name}, {literal(_OPERATIONS['send_recv'])}, 'i')"
+
+
 def bytes_of_type(dtype: str) -> str:
     """SQL for an element's size, from PyTorch's or HCCL's name for its type."""
     cases = (

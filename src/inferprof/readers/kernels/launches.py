@@ -3,27 +3,34 @@
 from statistics import median_low
 
 from inferprof.readers.base import Part
+from inferprof.readers.kernels.collectives import is_send_or_receive
 from inferprof.readers.kernels.dummies import LEAST_SHARE, dummy_batches
 from inferprof.readers.kernels.mark import Marks
 from inferprof.readers.kernels.marks import load_marks
 
 _MODEL_WORK = "('matmul', 'moe', 'attention', 'linear_attention', 'communication')"
+# vLLM marks a step for no requests when it has only finished ones to forget, or all are in flight.
+_IS_EMPTY = """requests = 0
+    AND (rank, step) NOT IN (SELECT (rank, step) FROM placed WHERE runs_model AND inside)"""
 
 
 def by_launch(part: Part, marks: Marks, launch: str) -> str:
     """Write `steps`, and return `work` with `step`, and with `draft` if any step drafts."""
     _place(part, launch)
     if part.framework == "vLLM":
-        if _add_dummy_batches(part, marks):
-            load_marks(part, marks)
-            _place(part, launch)
-        _drop_empty_steps(part, marks)
+        for change in (_add_dummy_batches, _join_waiting_steps):
+            if change(part, marks):
+                load_marks(part, marks)
+                _place(part, launch)
+        if _has_empty_steps(marks):
+            part.execute(f"DELETE FROM marks WHERE {_IS_EMPTY}")
     part.write("steps", "SELECT *, false AS inferred FROM marks")
-    # What is launched between two ranges is the first one's sampling, if any of it samples.
+    # What is launched between two ranges finishes the first, if any of it samples or, in a
+    # pipeline, hands over.
     in_steps = """SELECT id, rank, step, at_ns FROM placed SEMI JOIN marks USING (rank, step)
-        LEFT JOIN (SELECT DISTINCT rank, step, true AS sampled FROM placed
-            WHERE samples AND samples_later AND NOT inside) USING (rank, step)
-        WHERE inside OR sampled"""
+        LEFT JOIN (SELECT DISTINCT rank, step, true AS finished FROM placed
+            WHERE (samples OR hands_over) AND samples_later AND NOT inside) USING (rank, step)
+        WHERE inside OR finished"""
     drafts = [
         {"rank": rank, "from_ns": start_ns, "to_ns": end_ns}
         for rank, steps in marks.items()
@@ -43,9 +50,11 @@ def _place(part: Part, launch: str) -> None:
     part.stage(
         "placed",
         f"""SELECT id, marks.rank, step, at_ns, samples_later,
-            at_ns <= start_ns + host_ns AS inside, class = 'sampling' AS samples,
+            at_ns <= start_ns + host_ns AS inside, class = 'sampling' AS samples, hands_over,
             class = 'matmul' AS multiplies, class IN {_MODEL_WORK} AS runs_model
-        FROM (SELECT id, rank, class, {launch} AS at_ns FROM work) AS launches
+        FROM (SELECT id, rank, class, {launch} AS at_ns,
+                CASE class WHEN 'communication' THEN {is_send_or_receive("name")} END AS hands_over
+            FROM work) AS launches
         ASOF JOIN marks ON launches.rank = marks.rank AND at_ns >= marks.start_ns""",
     )
 
@@ -68,10 +77,23 @@ def _add_dummy_batches(part: Part, marks: Marks) -> bool:
     return found
 
 
-def _drop_empty_steps(part: Part, marks: Marks) -> None:
-    """vLLM marks a step for no requests when it only has finished ones to forget."""
-    if any(mark.batch.requests == 0 for steps in marks.values() for mark in steps):
-        part.execute(
-            """DELETE FROM marks WHERE requests = 0
-            AND (rank, step) NOT IN (SELECT (rank, step) FROM placed WHERE runs_model AND inside)"""
-        )
+def _has_empty_steps(marks: Marks) -> bool:
+    return any(mark.batch.requests == 0 for steps in marks.values() for mark in steps)
+
+
+def _join_waiting_steps(part: Part, marks: Marks) -> bool:
+    """An empty step before one that decodes is a wait for a pipeline, and no lack of requests."""
+    if not _has_empty_steps(marks):
+        return False
+    empty = set(part.rows(f"SELECT rank, step FROM marks WHERE {_IS_EMPTY}"))
+    before = sum(map(len, marks.values()))
+    for rank, steps in marks.items():
+        kept, decodes = [], False
+        for mark in reversed(steps):
+            if (rank, mark.step) not in empty:
+                decodes = bool(mark.batch.decode_tokens)
+            elif decodes:
+                continue
+            kept.append(mark)
+        marks[rank] = kept[::-1]
+    return sum(map(len, marks.values())) < before

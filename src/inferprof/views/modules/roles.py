@@ -62,7 +62,7 @@ _GATED = "silu|gelu|relu|swiglu|swish|_and_mul|activation"
 _MULTIPLIES = (
     r"gemm(?!a\d?_)|gemv|matmul|_mm\b|\bbmm_|marlin|fused_moe_kernel|fmoe|moe_?stage|moe_wna16|wvSplitK"
     r"|cutlass(?!_kernels)|nvjet|Cijk_|fused_experts|grouped_?mm|moe_?flatmm|DispatchFFN|gmm"
-    r"|DeepMoe|MegaMoe"
+    r"|DeepMoe|MegaMoe|cpu_fused_moe"
 )
 # Before the template's arguments, which name all sorts of things. CUTLASS's names may stay mangled.
 _IN_OWN_NAME = r"^(?!_ZN7cutlass)(?:[^<(]|\(anonymous namespace\))*"
