@@ -49,6 +49,7 @@ UNKNOWN = ["first", *["a", "b", "c", "d"] * 8, "last"]
         [step(layers=1)] * 4,
         [MLP] * 4,
         [UNKNOWN] * 3,
+        [*[UNKNOWN] * 9, [*UNKNOWN, "ArgMaxV2", "ArgMaxV2"]],
     ],
     ids=[
         "decode",
@@ -61,6 +62,7 @@ UNKNOWN = ["first", *["a", "b", "c", "d"] * 8, "last"]
         "one layer",
         "no attention",
         "unknown names",
+        "draws only at the end",
     ],
 )
 def test_steps_are_found_whole(tmp_path, steps):
@@ -79,6 +81,13 @@ def test_a_step_begins_no_later_than_its_image_or_its_tokens_are_embedded(tmp_pa
     image = ["Conv2D", *["LayerNorm", "PromptFlashAttention", "Gelu"] * 3, *text]
     profile = opened(tmp_path, image, text, text, text)
     assert picked(profile.steps(), "kernels") == [(10 + 28,), (28,), (28,), (28,)]
+
+
+def test_a_draft_stays_in_its_step_where_only_its_embedding_has_a_name(tmp_path):
+    whole = [*step(), "Embedding", "MatMulV3", "ArgMaxV2"]
+    profile = opened(tmp_path, whole[10:], whole, whole, whole)
+    firsts = "SELECT arg_min(name, start_ns) AS name FROM kernels WHERE step NOT NULL GROUP BY step"
+    assert picked(profile.sql(firsts), "name") == [("Cast",)] * 3
 
 
 def test_steps_cut_by_the_ends_of_the_recording_are_left_out(tmp_path):

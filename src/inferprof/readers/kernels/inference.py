@@ -57,7 +57,9 @@ def _at_embeddings(sequence: Sequence, boundaries: list[int]) -> list[int]:
         return boundaries
     own = np.searchsorted(embeddings[firsts], _nearest(embeddings[firsts], starts))
     earliest, latest = np.append(0, draws + 1)[draws_before[own]], embeddings[firsts[own]]
-    if not np.diff(own).all() or latest[-1] >= boundaries[-1]:
+    # An embedding before the last step's last draw is its draft's.
+    is_of_draft = np.searchsorted(draws, starts) > draws_before[own]
+    if not np.diff(own).all() or latest[-1] >= boundaries[-1] or is_of_draft.any():
         return boundaries
     return [*np.clip(starts, earliest, latest).tolist(), boundaries[-1]]
 
@@ -192,7 +194,8 @@ class _AnyModel:
             return []
         # A layer repeats as a step does, but does not sample.
         draws = np.flatnonzero(self._sequence.sampling)
-        if len(draws) > 1 and not self._sequence.training and not _mostly_hold(anchors, draws):
+        draws_recur = len(np.unique(np.searchsorted(anchors, draws))) > 1
+        if draws_recur and not self._sequence.training and not _mostly_hold(anchors, draws):
             return []
         if abs(head + tail - usual) <= usual * (1 - _MOSTLY):
             edges = np.append(self._at_openings(anchors - head, usual), total)
