@@ -253,6 +253,27 @@ CASES = {
         [[kernel for kernel in DENSE if kernel != CACHE]] * 3,
         opening=[named("vision", "cudnn::conv2d_kernel"), *VISION * 3],
     ),
+    "a vision encoder with depthwise convolutions": numbered(
+        [DENSE] * 3, opening=[*VISION[:6], named("vision", "conv_depthwise2d"), *VISION[6:]] * 3
+    ),
+    "a plain convolution before a named scan": numbered(
+        [
+            [
+                *(NORM, gemm("qkv_proj"), named("linear_attention", "conv_depthwise2d")),
+                *(named("linear_attention", "gated_delta_rule_fwd"), NORM, gemm("o_proj"), *MLP),
+            ],
+            DENSE,
+        ]
+    ),
+    "a shared expert on a side stream, and routed ones named like it": numbered(
+        [
+            [
+                *(*ATTENTION, *EXPERTS[:3], *on_stream(9, SHARED)),
+                *(gemm("experts_gate_up_proj"), ACT, gemm("experts_down_proj")),
+            ]
+        ]
+        * 3
+    ),
     "another stream prepares the batch": [
         *numbered([DENSE] * 3)[:14],
         (None, ("vectorized_elementwise_kernel", "other", 2, 9)),
@@ -304,6 +325,13 @@ def test_micro_batches_that_take_turns_on_one_stream_share_their_layers(tmp_path
         (rows[name]["layers"], rows[name]["total_us"]) for name in ("o_proj", "experts_down_proj")
     ]
     assert found == [(3, 6 * 20), (3, 6 * 50)]
+
+
+def test_a_diffusion_model_with_two_kinds_of_blocks_has_no_vision_encoder(tmp_path):
+    block = [kernel for kernel in DENSE if kernel != CACHE]
+    step = numbered([[*block, ACT]] * 4 + [block] * 4, [named("other", "cudnn::conv2d_kernel")], [])
+    placed = placed_kernels(tmp_path / "trace.json", {"step": step})["step"]
+    assert [layer for layer, module in placed if module == "attention"] == list(range(8))
 
 
 SEND = named("communication", "ncclDevKernel_SendRecv")

@@ -25,7 +25,7 @@ _ANOTHER_LAYER = re.compile("[GZ]|M[^M]*[Nru][^M]*M|M.*M.*M")
 _SPELLED_OUT_ATTENTION = re.compile("M[^MNaGS]*F[^MNaGSted]*M(?=[^NaG]*M)")
 _UNKNOWN_ATTENTION = re.compile(r"[RKJ][^MG?]*(\?[^MGN]*?)(?=[qy]*M)")
 # A projection after a norm and after rope, or two after attention with no norm between them.
-_LIKE_LATENT = re.compile("M[^AaG]*N[^AaG]*[RK][^AMaG]*M[^AMaGN]*A|A[qyw]*M[kqyw]*M[^Ma]*[Nr]")
+_LIKE_LATENT = re.compile("M[^AaGMN]*N[^AaG]*[RK][^AMaG]*M[^AMaGN]*A|A[qyw]*M[kqyw]*M[^Ma]*[Nr]")
 # In plain operators, the keys go down, to a norm, and up. The query may have done so before.
 _SPELLED_OUT_LATENT = re.compile("N[wyz]*(?:M[kwyz]*N[Nwyz]*)?M[kwyz]*M[kwyz]*N[Nwyz]*M[kwyz]*A")
 # Where the keys serve as the values, nothing expands them, and rope is undone after attention.
@@ -212,7 +212,8 @@ def _vision_layers(roles: str, mixers: Sequence[tuple[int, int]]) -> int:
     is_merger = closing.count("a") == 2 and not re.search("[SG]", closing)
     if count >= 2 and is_merger:
         return count
-    if "C" not in layers[0] or len(layers) < 3:
+    # A diffusion model has patches too, but no tokens to embed or to draw.
+    if "C" not in layers[0] or len(layers) < 3 or not re.search("[ES]", roles):
         return 0
     # Its layers are alike, and the language model's are others.
     count = len(layers) - layers[::-1].index(layers[1])

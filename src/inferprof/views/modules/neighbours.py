@@ -45,10 +45,12 @@ _WIDENED_BEFORE_HEAD = re.compile(f"{_WIDENED_AFTER_SUM.pattern}w*N[^MAQL]*M[^MA
 _SPELLED_OUT_SCAN = re.compile(
     "(?<=[Mk])[wyz?]*Y[^MGA]*(?:(?:M[^MNab]*)+(?:[ab][^MN]*N|N[^Mab]*[ab])[^M]*)?(?=M)"
 )
+# An encoder of images or sound may convolve too, between attentions that write no KV cache.
+_CONVOLVING_ENCODER = re.compile("[^AKJ]*A[^YKJ]*Y[^AKJ]*A[^KJ]*[KJ]")
 
 
 def settled(roles: str) -> str:
-    if "Y" in roles and "A" in roles:
+    if "Y" in roles and "A" in roles and "L" not in roles and not _CONVOLVING_ENCODER.match(roles):
         roles = _SPELLED_OUT_SCAN.sub(lambda found: "L" * len(found[0]), roles)
     roles = roles.replace("Y", "C")
     if _WIDENED_BEFORE_HEAD.search(roles):

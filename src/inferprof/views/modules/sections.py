@@ -127,7 +127,7 @@ def _experts(roles: str, streams: bytes, *, grouped: bool) -> dict[int, str]:
     if len(routed) == 3:  # the gate and the up-projection are not fused
         names = dict(zip(routed, (EXPERTS[0], *EXPERTS), strict=True))
     pairs = _matmul_pairs(roles, streams)
-    for pair in () if grouped else _routed_pairs(roles, pairs):
+    for pair in () if grouped else _routed_pairs(roles, streams, pairs):
         names.update(zip(pair, EXPERTS, strict=True))
     for up, down in pairs:
         names.setdefault(up, "shared_gate_up_proj")
@@ -149,14 +149,19 @@ def _experts(roles: str, streams: bytes, *, grouped: bool) -> dict[int, str]:
     return names | {at: by_role[role] for at, role in enumerate(roles) if role in by_role}
 
 
-def _routed_pairs(roles: str, pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
+def _routed_pairs(
+    roles: str, streams: bytes, pairs: list[tuple[int, int]]
+) -> list[tuple[int, int]]:
     """Where their names do not tell. They follow the choice, and their results are gathered."""
     if not pairs:  # the activation is fused into the first
         return [
             (each.start(1), each.start(2)) for each in re.finditer("e[qyzw]*(M)[^Mt]*(M)", roles)
         ]
     if "d" not in roles:  # else the choice may be another micro-batch's
-        pairs = [pair for pair in pairs if pair[0] > roles.find("t")]
+        choice = roles.find("t")
+        pairs = [pair for pair in pairs if pair[0] > choice]
+        if choice >= 0:  # what runs on another stream is a shared expert
+            pairs = [pair for pair in pairs if streams[pair[0]] == streams[choice]] or pairs
     gathered = [pair for pair in pairs if re.match("[^M]*[ec]", roles[pair[1] + 1 :])]
     # In a loop over the experts, each runs the same kernels.
     is_loop = len(pairs) > 2 or (not gathered and len({roles[up:down] for up, down in pairs}) == 1)
