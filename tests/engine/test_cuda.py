@@ -4,19 +4,14 @@ import json
 
 import pytest
 import torch
-from support.models import tiny_model
+from support.models import tiny_model, tokens
 
 from inferprof import InputError
-from inferprof.engine import SamplingSettings
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 CUDA = {"backend": "torch", "device": "cuda"}
 PROMPTS = [[1] * 3, [2] * 14, [3] * 28, list(range(90)), [4, 5] * 20]
-
-
-def tokens(count, **settings):
-    return SamplingSettings(max_tokens=count, ignore_eos=True, **settings)
 
 
 def ids(answers):

@@ -9,18 +9,14 @@ from pathlib import Path
 from queue import SimpleQueue
 
 import pytest
+from support.models import tokens
 
 from inferprof import InputError
-from inferprof.engine import SamplingSettings
 from inferprof.engine.recording.writer import TraceWriter
 
 VERSION_1 = Path(__file__).with_name("recording_version_1.json")
 # Two layers of nine, the embedding, the last norm, the choice of rows and the head.
 OPERATORS_PER_STEP = 2 * 9 + 4
-
-
-def tokens(count, **settings):
-    return SamplingSettings(max_tokens=count, ignore_eos=True, **settings)
 
 
 def drain(engine):

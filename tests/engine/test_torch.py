@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from support.fake_cuda import FakeCuda
+from support.models import tokens
 
 import inferprof
 from inferprof import InputError
@@ -20,10 +21,6 @@ def cuda(monkeypatch):
     fake = FakeCuda()
     monkeypatch.setattr(torch, "get_device_module", lambda device: fake)
     return fake
-
-
-def tokens(count, **settings):
-    return SamplingSettings(max_tokens=count, ignore_eos=True, **settings)
 
 
 def test_padded_graphs_give_the_tokens_of_the_cpu_backend(make_engine, cuda):

@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from inferprof.engine import DEFAULT_MODEL
+from inferprof.engine import DEFAULT_MODEL, SamplingSettings
 from inferprof.errors import InputError
 from inferprof.tokens import model_folder
 
@@ -49,6 +49,10 @@ def tiny_model(folder, *, dtype=ml_dtypes.bfloat16, **changes):
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": CHAT_TEMPLATE}))
     return folder
+
+
+def tokens(count, **settings):
+    return SamplingSettings(max_tokens=count, ignore_eos=True, **settings)
 
 
 @cache

@@ -58,8 +58,9 @@ def _sends(run: Run) -> list[CollectiveTimes]:
 
 def paired_sends(run: Run) -> list[CollectiveTimes]:
     """Those whose transfer can be told from waiting. If few are paired, that may be by chance."""
-    paired = [row for row in _sends(run) if row["ranks"]]
-    return paired if 2 * total(paired, "count") > total(_sends(run), "count") else []
+    sends = _sends(run)
+    paired = [row for row in sends if row["ranks"]]
+    return paired if 2 * total(paired, "count") > total(sends, "count") else []
 
 
 def bubble_us(run: Run) -> float:

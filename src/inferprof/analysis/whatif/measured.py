@@ -13,6 +13,8 @@ IDLE = "idle"
 """The part of a step in which no kernel runs."""
 WHOLE = "step"
 """All of a step whose kernels are not recorded."""
+WAITS = (IDLE, "communication")
+"""The modules in which a pipeline's stage waits for the others."""
 
 
 class MeasuredStep(NamedTuple):
@@ -30,6 +32,9 @@ class MeasuredStep(NamedTuple):
         """With these times of its modules, which overlap as they did."""
         idle_us = times_us.get(IDLE, 0)
         return idle_us + self.exposed_share * (sum(times_us.values()) - idle_us)
+
+    def working_us(self, times_us: dict[str, float]) -> float:
+        return self.length_us(times_us | dict.fromkeys(WAITS, 0.0))
 
 
 @per_model

@@ -6,8 +6,8 @@ from math import ceil
 from statistics import fmean
 
 from inferprof.analysis.whatif.curves import Times
-from inferprof.analysis.whatif.measured import IDLE, WHOLE, MeasuredStep
-from inferprof.analysis.whatif.ranks import WAITS, ChangedRank
+from inferprof.analysis.whatif.measured import IDLE, WAITS, WHOLE, MeasuredStep
+from inferprof.analysis.whatif.ranks import ChangedRank
 from inferprof.analysis.whatif.speedups import Factors, sped
 
 _SLACK = 0.1
@@ -38,8 +38,8 @@ def _with_new_waits(
 ) -> Iterator[Changed]:
     """Each batch passes through all stages, and a stage works on one at a time."""
     lengths_us = [fmean(step.length_us(step.times_us) for step, _ in own) for own in stages]
-    old = [fmean(_working_us(step, step.times_us) for step, _ in own) for own in stages]
-    new = [fmean(_working_us(*each) for each in own) for own in stages]
+    old = [fmean(step.working_us(step.times_us) for step, _ in own) for own in stages]
+    new = [fmean(step.working_us(times_us) for step, times_us in own) for own in stages]
     in_flight = max(in_flight, ceil(sum(old) / max(lengths_us) - _SLACK))
     old_pace_us, new_pace_us = (max(*each, sum(each) / in_flight) for each in (old, new))
     for own, length_us, old_us, new_us in zip(stages, lengths_us, old, new, strict=True):
@@ -52,7 +52,3 @@ def _with_new_waits(
             else:
                 waits_us[IDLE] = wait_us
             yield step, times_us | sped(step.phase, waits_us, factors)
-
-
-def _working_us(step: MeasuredStep, times_us: Times) -> float:
-    return step.length_us(times_us | dict.fromkeys(WAITS, 0.0))

@@ -9,7 +9,7 @@ from statistics import fmean, median
 
 from inferprof.analysis.whatif.changes import Changes
 from inferprof.analysis.whatif.curves import Curves, Modelled, Times, rounded, with_decodes
-from inferprof.analysis.whatif.measured import IDLE, WHOLE, MeasuredStep
+from inferprof.analysis.whatif.measured import WHOLE, MeasuredStep
 from inferprof.errors import InputError
 from inferprof.limits.chips import Chip, load_chip
 from inferprof.limits.layout import Layout
@@ -21,8 +21,6 @@ from inferprof.views.target.layout import rank_layouts
 from inferprof.views.target.model import served_models
 from inferprof.views.target.named_model import chosen_dtypes, named_config
 
-WAITS = (IDLE, "communication")
-"""The modules in which a pipeline's stage waits for the others."""
 _MOST_STEPS_COSTED = 2000
 """Among more, steps of nearly the same contexts change by the same factors."""
 
@@ -85,7 +83,7 @@ class ChangedRank:
         return self._mean_step.length_us(times_us)
 
     def working_us(self, times_us: Times) -> float:
-        return self.length_us(times_us | dict.fromkeys(WAITS, 0.0))
+        return self._mean_step.working_us(times_us)
 
     def changed(self, step: MeasuredStep) -> Times:
         if step.batch is None or not self._changes_batches:

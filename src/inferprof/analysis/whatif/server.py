@@ -10,8 +10,8 @@ from typing import Any
 from inferprof.analysis.deployment.speculation import speculation
 from inferprof.analysis.whatif.changes import Changes
 from inferprof.analysis.whatif.curves import Times
-from inferprof.analysis.whatif.measured import IDLE
-from inferprof.analysis.whatif.ranks import WAITS, ChangedRank
+from inferprof.analysis.whatif.measured import IDLE, WAITS
+from inferprof.analysis.whatif.ranks import ChangedRank
 from inferprof.analysis.whatif.replay import MOST_REQUESTS, Served, most_decoding, most_in_flight
 from inferprof.analysis.whatif.speedups import Factors, sped
 from inferprof.limits.model import Batch, Requests

@@ -12,10 +12,7 @@ from inferprof.capture.intervals import Integers
 from inferprof.views import Views
 from inferprof.views.modules import roles
 
-_NO_WORK = (
-    *("select", "transpose", "transpose_", "permute", "dropout"),
-    *("ones_like", "zeros_like"),
-)
+_NO_WORK = ("select", "transpose", "transpose_", "permute", "dropout", "ones_like", "zeros_like")
 # A call has the role of the first of its operators that says the most.
 _SAYS = np.full(256, 3)
 _SAYS[[ord(roles.UNKNOWN), ord(roles.COPY), ord(roles.SMALL)]] = 0, 1, 2
