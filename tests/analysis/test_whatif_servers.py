@@ -10,6 +10,7 @@ from support.layers import ATTENTION, CLOSING, DENSE, EXPERTS, OPENING, numbered
 from support.limits import H100, step_name, toy_model
 
 import inferprof
+from inferprof.analysis.whatif.measured import measured_steps
 from inferprof.engine.demo import SHIPPED_RECORDING
 from inferprof.web.app import application
 from inferprof.web.workspace import Workspace
@@ -257,3 +258,29 @@ def test_a_saving_whose_place_is_unknown_shortens_no_named_module(tmp_path):
     assert whole["predicted_us"] < whole["measured_us"]
     assert {row["predicted_us"] for row in modules} == {None}
     assert table.assumptions == ["It is not known which modules outlier_steps would shorten."]
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+@pytest.mark.parametrize(
+    "changes", [{"chip": "h200"}, {"batch": 2}, {"speedup.attention": 2}, {"concurrency": 8}]
+)
+def test_merged_steps_count_as_often_as_they_ran(tmp_path, monkeypatch, stages, changes):
+    names = [f"dp0_pp{n}_tp0_rank{n}" for n in range(stages)]
+    profile = served(tmp_path / "run", names, stages=stages, slow_us=60)
+    apart = list(inferprof.whatif(profile, changes))
+    monkeypatch.setattr("inferprof.analysis.whatif.measured._MOST_STEPS_APART", 0)
+    profile = inferprof.open(tmp_path / "run", model=toy_model(tmp_path, num_hidden_layers=LAYERS))
+    assert len(measured_steps(profile._views)) == 2 * stages
+    for merged, row in zip(inferprof.whatif(profile, changes), apart, strict=True):
+        assert (merged["phase"], merged["module"]) == (row["phase"], row["module"])
+        assert merged["measured_us"] == pytest.approx(row["measured_us"])
+        # Contexts of 440 tokens in all are rounded to 448.
+        for name in ("predicted_us", "predicted_tpot_ms"):
+            assert (merged[name] or 0) == pytest.approx(row[name] or 0, rel=0.02)
+
+
+def test_one_change_leaves_nothing_behind_for_the_next(plain, tmp_path):
+    for changes in ({"chip": "h200"}, {"speedup.attention": 2}, {"concurrency": 8}):
+        inferprof.whatif(plain, changes)
+    fresh = served(tmp_path / "run", ["rank0"])
+    assert latencies(plain, {"batch": 2}) == pytest.approx(latencies(fresh, {"batch": 2}))

@@ -34,6 +34,12 @@ def whatif(profile: Profile, changes: Mapping[str, Any] | None = None, **more: A
     return table
 
 
+def prepare_whatif(profile: Profile) -> None:
+    from inferprof.analysis.whatif.starting_point import prepare
+
+    prepare(profile._views)
+
+
 def changed_sizes(changes: Mapping[str, Any]) -> dict[str, int] | None:
     """The new `batch` and `tp`, as far as they are set. None if a scheduler forms the batches."""
     from inferprof.analysis.whatif.changes import parse_changes

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypedDict
 
+from inferprof.analysis.whatif.changed import ChangedRank, require_costs
 from inferprof.analysis.whatif.changes import Changes, parse_changes
 from inferprof.analysis.whatif.doubts import doubts
 from inferprof.analysis.whatif.means import Means, as_measured, means, unlike
-from inferprof.analysis.whatif.measured import measured_steps
 from inferprof.analysis.whatif.pipeline import changed_steps
-from inferprof.analysis.whatif.ranks import changed_ranks
-from inferprof.analysis.whatif.replay import Outcome, outcome, replay, served_requests
-from inferprof.analysis.whatif.server import Rerun, Server
+from inferprof.analysis.whatif.replay import Outcome, outcome, replay
+from inferprof.analysis.whatif.server import Rerun
 from inferprof.analysis.whatif.speedups import time_factors
+from inferprof.analysis.whatif.starting_point import as_recorded, with_contexts
 from inferprof.capture.schema import PHASES
 from inferprof.errors import InputError
 from inferprof.limits.model import Batch
@@ -42,43 +42,43 @@ class WhatIf(NamedTuple):
 
 def whatif(views: Views, typed: Mapping[str, Any]) -> WhatIf:
     changes = parse_changes(typed)
-    steps = measured_steps(views)
-    factors, is_spread = time_factors(views, steps, changes)
-    ranks, assumptions = changed_ranks(views, steps, changes)
-    measured = means((s.phase, 1, s.times_us, s.length_us(s.times_us)) for s in steps)
+    start = as_recorded(views)
+    measured, requests = start.means, start.requests
     latencies: dict[str, float | None] = {}
-    requests = served_requests(views)
-    can_replay = requests and ranks[0].knows_both_phases
     if changes == Changes():
-        latencies = _latencies(*3 * [outcome(requests)]) if can_replay else {}
-        return WhatIf(Table.of(WhatIfRow, _rows(measured, measured, latencies)), assumptions)
-    server = Server(views, ranks, requests) if can_replay else None
-    changed = changed_steps(ranks, factors, server.in_flight if server else 1)
-    predicted = means((s.phase, 1, times, s.length_us(times)) for s, times in changed)
+        latencies = _latencies(*3 * [outcome(requests)]) if requests else {}
+        return WhatIf(Table.of(WhatIfRow, _rows(measured, measured, latencies)), [])
+    factors, is_spread = time_factors(views, start.steps, changes)
+    assumptions: list[str] = []
+    if costed := changes.of_hardware + changes.among("batch", "context") + changes.of_schedule:
+        assumptions += require_costs(views, start.ranks, costed[0])
+        start = with_contexts(views)
+    ranks = [ChangedRank(views, rank, changes) for rank in start.ranks]
+    assumptions += [*start.assumptions, *(each for rank in ranks for each in rank.assumptions())]
+    changed = changed_steps(ranks, factors, start.server.in_flight if requests else 1)
+    predicted = means((s.phase, s.repeats, times, s.length_us(times)) for s, times in changed)
     replayed: list[Batch] = []
-    if server:
-        old, new = Rerun(server, Changes()), Rerun(server, changes, factors)
-        before = replay(requests, old.groups, Changes(), old.policy.max_step_tokens)
+    if requests:
+        (old, before), new = start.replayed, Rerun(start.server, changes, ranks, factors)
         after = replay(requests, new.groups, changes, new.policy.max_step_tokens)
         after = after._replace(tokens_per_s=new.copies * after.tokens_per_s)
-        latencies = _latencies(outcome(requests), before, after)
-        replayed = [server.formed(run.prefill, run.decodes, run.kv_tokens)[1] for run in new.runs]
+        latencies, replayed = _latencies(outcome(requests), before, after), new.fullest_batches()
         if changes.of_schedule:
-            predicted = as_measured(means(new.steps()), ranks, factors)
-            assumptions += unlike(measured, as_measured(means(old.steps()), ranks))
-        assumptions += server.assumptions()
+            predicted = as_measured(means(new.steps()), start.ranks, factors)
+            assumptions += unlike(measured, as_measured(means(old.steps()), start.ranks))
+        assumptions += start.server.assumptions()
     elif changes.of_schedule:
         raise InputError(
             f"--set {changes.of_schedule[0]} needs a capture with whole requests, and with the "
             "token counts of steps that read prompts and that decode, in one pool. "
             "Try batch or context."
         )
-    assumptions += dict.fromkeys(doubts(views, ranks, changes, replayed))
+    assumptions += doubts(views, ranks, changes, replayed)
     rows = _rows(measured, predicted, latencies)
     if is_spread:
         assumptions.append(f"It is not known which modules {changes.fix} would shorten.")
         rows = (row | {"predicted_us": None} if row["module"] else row for row in rows)
-    return WhatIf(Table.of(WhatIfRow, rows), assumptions)
+    return WhatIf(Table.of(WhatIfRow, rows), list(dict.fromkeys(assumptions)))
 
 
 def _latencies(measured: Outcome, before: Outcome, after: Outcome) -> dict[str, float | None]:

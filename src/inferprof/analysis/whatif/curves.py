@@ -2,92 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache, lru_cache
-from math import ceil, log2
+from functools import cache
+from math import log2
 from statistics import median
 
 import numpy as np
 
-from inferprof.analysis.whatif.measured import IDLE, WHOLE, MeasuredStep
-from inferprof.limits.chips import Chip
-from inferprof.limits.collectives import step_collectives
-from inferprof.limits.model import Batch, Model, Requests
-from inferprof.limits.model.architecture import Attention
-from inferprof.limits.model.module_costs import costs_by_counts
-from inferprof.limits.model.reachable import reachable_us
+from inferprof.analysis.whatif.measured import IDLE, WHOLE, MeasuredStep, Times
+from inferprof.analysis.whatif.modelled import Modelled
+from inferprof.analysis.whatif.rounding import rounded_mean
+from inferprof.limits.model import Batch
 from inferprof.views.modules.names import COLLECTIVES
 
 _BY_SAMPLES = ("lm_head", "sampling", IDLE)
 _MOST_STEPS_PER_SIZE = 24
-_LONGEST_CONTEXT = 2**20
-_LATEST_KEPT = 4
-Times = dict[str, float]
-
-
-def rounded(count: int) -> int:
-    """To five binary digits, so that few sizes need to be costed."""
-    dropped = max(count.bit_length() - 5, 0)
-    return round(count / (1 << dropped)) << dropped
-
-
-def rounded_mean(tokens: float) -> float:
-    return rounded(ceil(16 * tokens)) / 16
-
-
-def _with_rounded_tokens(own: Requests) -> Requests:
-    tokens = rounded(own.tokens)
-    return Requests(own.requests, tokens, max(own.kv_tokens, tokens), own.pairs)
-
-
-class Modelled:
-    """What good kernels take for each module of one rank, as the report's `reachable_us`."""
-
-    def __init__(self, model: Model, chip: Chip) -> None:
-        self.model, self.chip = model, chip
-        self._attending = [
-            (op, n) for op, n in model.operators.items() if isinstance(op, Attention)
-        ]
-        # Few steps share their KV lengths, but many their token counts.
-        self._by_counts = cache(self._without_attention)
-        self._of_latest = lru_cache(_LATEST_KEPT)(self._times_us)
-
-    def __call__(self, batch: Batch, mean_tokens: float | None = None) -> Times:
-        """`mean_tokens` is of the groups that share the experts. By default they are alike."""
-        return self._of_latest(batch, mean_tokens)
-
-    def _times_us(self, batch: Batch, mean_tokens: float | None) -> Times:
-        prefill, decode = map(_with_rounded_tokens, batch)
-        counts = Batch(Requests(*prefill[:2]), Requests(*decode[:2]))
-        mean = Batch.of_tokens(rounded_mean(mean_tokens)) if mean_tokens else counts
-        times = self._by_counts(counts, mean).copy()
-        for each, layers in self._attending:
-            times[each.module] += layers * reachable_us(each, Batch(prefill, decode), self.chip)
-        return {**times, WHOLE: sum(times.values())}
-
-    def _without_attention(self, batch: Batch, mean: Batch) -> Times:
-        times: Times = defaultdict(float)
-        for cost in costs_by_counts(self.model, batch, mean, self.chip):
-            times[cost.module] += cost.reachable_us
-        for each in step_collectives(self.model, batch, mean):
-            times[each.module] += each.calls * (each.reachable_us(self.chip) or 0)
-        return times
-
-    def context_for(self, batch: Batch, attention_us: float) -> int:
-        """The context at which a decode step's attention takes that long."""
-        low, high = 1, _LONGEST_CONTEXT
-        while high > max(low + 1, 1.02 * low):
-            middle = max(round((low * high) ** 0.5), low + 1)
-            slower = self(with_decodes(batch, context=middle)).get("attention", 0) > attention_us
-            low, high = (low, middle) if slower else (middle, high)
-        return low
-
-
-def with_decodes(batch: Batch, requests: int | None = None, context: float | None = None) -> Batch:
-    if not (own := batch.decode).requests or not (requests or context):
-        return batch
-    requests, context = requests or own.requests, context or own.kv_tokens / own.requests
-    tokens = round(own.tokens / own.requests * requests)
-    return batch._replace(decode=Requests.alike(requests, tokens, max(requests * context, tokens)))
 
 
 class Curves:
@@ -99,11 +27,12 @@ class Curves:
     def __init__(self, steps: Sequence[MeasuredStep], before: Modelled | None) -> None:
         self._before = before
         self.modules = list(dict.fromkeys(module for step in steps for module in step.times_us))
-        alike = defaultdict(list)
+        alike: dict[tuple[int, ...], list[tuple[Batch, MeasuredStep]]] = defaultdict(list)
         for step in steps:
             if batch := step.batch:
                 prefills, *sizes = _size(batch, step.mean_tokens)
-                alike[prefills, *(round(2 * log2(n)) for n in sizes)].append((batch, step))
+                size = prefills, *(round(2 * log2(n)) for n in sizes)
+                alike[size] += step.repeats * [(batch, step)]
         ratios: dict[tuple[str, bool], dict[float, list[float]]] = defaultdict(
             lambda: defaultdict(list)
         )
@@ -112,12 +41,13 @@ class Curves:
                 for module, scale in self._scales(batch, before, step.mean_tokens).items():
                     place = round(2 * _place(module, *_size(batch, step.mean_tokens))) / 2
                     key = _key(module, bool(batch.prefill.tokens))
-                    ratios[key][place].append(step.times_us.get(module, 0) / scale)
+                    usual_us = (step.medians_us or step.times_us).get(module, 0)
+                    ratios[key][place].append(usual_us / scale)
         self._ratios = {
             key: (sorted(by_place), [median(by_place[place]) for place in sorted(by_place)])
             for key, by_place in ratios.items()
         }
-        self._interpolated = cache(self._ratios_at)
+        self._interpolated, self._ratio = cache(self._ratios_at), cache(self._ratio_at)
 
     def __call__(self, batch: Batch, after: Modelled | None, mean_tokens: float | None) -> Times:
         ratios = self._interpolated(*_size(batch, mean_tokens))
@@ -125,13 +55,14 @@ class Curves:
         return {module: scales[module] * ratio for module, ratio in ratios.items()}
 
     def _ratios_at(self, prefills: bool, tokens: int, sampled_tokens: int, mean: float) -> Times:
-        ratios = {}
-        for module in self.modules:
-            _, apart = key = _key(module, prefills)
-            if known := self._ratios.get(key) or self._ratios.get((module, not apart)):
-                place = _place(module, prefills, tokens, sampled_tokens, mean)
-                ratios[module] = float(np.interp(place, *known))
-        return ratios
+        size = prefills, tokens, sampled_tokens, mean
+        ratios = ((name, self._ratio(name, prefills, _place(name, *size))) for name in self.modules)
+        return {module: ratio for module, ratio in ratios if ratio is not None}
+
+    def _ratio_at(self, module: str, prefills: bool, place: float) -> float | None:
+        _, apart = key = _key(module, prefills)
+        known = self._ratios.get(key) or self._ratios.get((module, not apart))
+        return float(np.interp(place, *known)) if known else None
 
     def _scales(self, batch: Batch, modelled: Modelled | None, mean_tokens: float | None) -> Times:
         """What each measured module's time is taken to be proportional to."""

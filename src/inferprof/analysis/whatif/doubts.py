@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from inferprof.analysis.steps.notices import group_notices
+from inferprof.analysis.whatif.changed import ChangedRank
 from inferprof.analysis.whatif.changes import Changes
-from inferprof.analysis.whatif.curves import Modelled, with_decodes
 from inferprof.analysis.whatif.measured import IDLE
-from inferprof.analysis.whatif.ranks import ChangedRank
+from inferprof.analysis.whatif.modelled import Modelled, with_decodes
 from inferprof.limits.dtypes import find_dtype
 from inferprof.limits.model import Batch
 from inferprof.limits.model.estimate import USABLE_SHARE
@@ -21,18 +21,18 @@ _UNEVEN = 1.2
 def doubts(
     views: Views, ranks: Sequence[ChangedRank], changes: Changes, replayed: Sequence[Batch]
 ) -> Iterator[str]:
-    """`replayed` has the steps that the scheduler formed, if the capture has requests."""
-    steps = [step for rank in ranks for step in rank.steps]
+    """`replayed` has the fullest steps that the scheduler formed, if the capture has requests."""
+    steps = [step for rank in ranks for step in rank.measured.steps]
     yield from _of_pipeline(views, ranks, changes)
     sizes = changes.among("batch", "context")
     if not (sizes or changes.of_hardware or changes.of_schedule):
         return
     if sizes and not any(step.batch and step.batch.decode.tokens for step in steps):
         yield "batch and context are of decoding requests, and no step has any."
-    idle_us = sum(step.times_us.get(IDLE, 0) for step in steps)
-    share = idle_us / sum(step.length_us(step.times_us) for step in steps)
+    idle_us = sum(step.repeats * step.times_us.get(IDLE, 0) for step in steps)
+    share = idle_us / sum(step.repeats * step.length_us(step.times_us) for step in steps)
     # A stage's idle time follows the other stages' kernels.
-    if share > _MOSTLY and len({rank.stage for rank in ranks}) == 1:
+    if share > _MOSTLY and len({rank.measured.stage for rank in ranks}) == 1:
         yield f"{share:.0%} of the steps' time has no kernel, so faster kernels do not shorten it."
     most = max((batch.decode.requests for batch in replayed), default=0)
     if changes.batch and 0 < most < changes.batch:
@@ -58,14 +58,17 @@ def doubts(
     if changes.dp and replayed and not changes.among("concurrency", "rate"):
         yield "Each data-parallel group keeps its load, so the throughput follows their number."
     for rank in ranks:
-        own = (with_decodes(s.batch, changes.batch, changes.context) for s in rank.steps if s.batch)
-        if rank.after:
-            yield from _lack_of_room(rank.after, [*own, *replayed])
+        batches = dict.fromkeys(
+            Batch(decode=s.batch.decode) for s in rank.measured.steps if s.batch
+        )
+        own = (with_decodes(batch, changes.batch, changes.context) for batch in batches)
+        if rank.modelled:
+            yield from _lack_of_room(rank.modelled, [*own, *replayed])
 
 
 def _of_pipeline(views: Views, ranks: Sequence[ChangedRank], changes: Changes) -> Iterator[str]:
-    stages = rank_layouts(views)[ranks[0].steps[0].rank].layout.pp
-    if stages > len({rank.stage for rank in ranks}):
+    stages = rank_layouts(views)[ranks[0].measured.steps[0].rank].layout.pp
+    if stages > len({rank.measured.stage for rank in ranks}):
         yield "The pipeline's stages that are not recorded are taken to stay as they are."
     elif stages > 1 and changes.of_schedule:
         yield "The pipeline is taken to have no more batches in flight than it had."

@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from inferprof.analysis.whatif.curves import Times
-from inferprof.analysis.whatif.measured import IDLE
-from inferprof.analysis.whatif.ranks import ChangedRank
+from inferprof.analysis.whatif.measured import IDLE, Times
+from inferprof.analysis.whatif.ranks import MeasuredRank
 from inferprof.analysis.whatif.speedups import Factors
 
 _ALIKE_SHARE = 0.1
@@ -25,12 +24,12 @@ def means(steps: Iterable[tuple[str, float, Times, float]]) -> Means:
 
 
 def as_measured(
-    replayed: Means, ranks: Sequence[ChangedRank], factors: Factors | None = None
+    replayed: Means, ranks: Sequence[MeasuredRank], factors: Factors | None = None
 ) -> Means:
     """A replay's times come from medians, so they lack the slow steps that measured means have."""
-    steps = [(s, rank.usual_us(s.batch)) for rank in ranks for s in rank.steps if s.batch]
-    measured = means((s.phase, 1, s.times_us, s.length_us(s.times_us)) for s, _ in steps)
-    usual = means((s.phase, 1, times_us, 0) for s, times_us in steps)
+    steps = [(s, rank.times_us(s.batch)) for rank in ranks for s in rank.steps if s.batch]
+    measured = means((s.phase, s.repeats, s.times_us, s.length_us(s.times_us)) for s, _ in steps)
+    usual = means((s.phase, s.repeats, times_us, 0) for s, times_us in steps)
     found = dict(replayed)
     for phase in replayed.keys() & measured.keys():
         times_us: dict[str | None, float] = {}
@@ -40,7 +39,7 @@ def as_measured(
             if usual_us and module != IDLE:
                 times_us[module] = own_us * new_us / usual_us
             else:  # the host's stalls, and kernels that most steps lack, do not grow with the rest
-                left = factors[phase, module] if factors else 1
+                left = factors.get((phase, module), 1) if factors else 1
                 times_us[module] = max(new_us + left * (own_us - usual_us), 0)
         exposed_us = measured[phase][None] - measured[phase].get(IDLE, 0)
         exposed_share = exposed_us / (_kernels_us(measured[phase]) or 1)

@@ -1,11 +1,14 @@
 """A capture's steps, each with its batch and its time by module."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean, median
 from typing import NamedTuple
 
+from inferprof.analysis.whatif.rounding import with_rounded_contexts
 from inferprof.errors import InputError
 from inferprof.limits.model import Batch
-from inferprof.views import Views, per_model
+from inferprof.views import Views, cached_per_model
 from inferprof.views.steps.batches import batch_of, has_lengths
 from inferprof.views.steps.rows import timed_steps
 
@@ -15,6 +18,8 @@ WHOLE = "step"
 """All of a step whose kernels are not recorded."""
 WAITS = (IDLE, "communication")
 """The modules in which a pipeline's stage waits for the others."""
+_MOST_STEPS_APART = 2000
+Times = dict[str, float]
 
 
 class MeasuredStep(NamedTuple):
@@ -22,24 +27,29 @@ class MeasuredStep(NamedTuple):
     phase: str
     batch: Batch | None
     has_lengths: bool
-    times_us: dict[str, float]
+    times_us: Times
     exposed_share: float
     """The time in which kernels ran, over the sum of their times. Overlap brings it under 1."""
     mean_tokens: float | None = None
     """Of the data-parallel groups that shared their experts in this step."""
+    repeats: int = 1
+    """Of how many steps it is the mean."""
+    medians_us: Times | None = None
+    """Of those steps, if they are several."""
 
-    def length_us(self, times_us: dict[str, float]) -> float:
+    def length_us(self, times_us: Times) -> float:
         """With these times of its modules, which overlap as they did."""
         idle_us = times_us.get(IDLE, 0)
         return idle_us + self.exposed_share * (sum(times_us.values()) - idle_us)
 
-    def working_us(self, times_us: dict[str, float]) -> float:
+    def working_us(self, times_us: Times) -> float:
         return self.length_us(times_us | dict.fromkeys(WAITS, 0.0))
 
 
-@per_model
+@cached_per_model
 def measured_steps(views: Views) -> list[MeasuredStep]:
-    modules: dict[tuple[int, int | None, int], dict[str, float]] = defaultdict(dict)
+    """Among very many, those of nearly the same contexts are merged."""
+    modules: dict[tuple[int, int | None, int], Times] = defaultdict(dict)
     if views.capture.has_files("kernels"):
         query = (
             "SELECT rank, device, step, module, duration_ns FROM module_times WHERE step NOT NULL"
@@ -67,4 +77,31 @@ def measured_steps(views: Views) -> list[MeasuredStep]:
             "The capture has no timed steps to change. "
             "If it has requests, `inferprof predict --requests PATH` takes them as its load."
         )
-    return found
+    return _merged(found) if len(found) > _MOST_STEPS_APART else found
+
+
+def repeated(steps: Iterable[MeasuredStep]) -> list[MeasuredStep]:
+    """Each as often as it ran, for a mean or a median."""
+    return [step for step in steps for _ in range(step.repeats)]
+
+
+def _merged(steps: Sequence[MeasuredStep]) -> list[MeasuredStep]:
+    alike = defaultdict(list)
+    for step in steps:
+        batch = step.batch and with_rounded_contexts(step.batch)
+        kind = step.rank, step.phase, step.has_lengths, step.mean_tokens, frozenset(step.times_us)
+        alike[batch, kind].append(step)
+    return [_mean(group)._replace(batch=batch) for (batch, _), group in alike.items()]
+
+
+def _mean(steps: Sequence[MeasuredStep]) -> MeasuredStep:
+    each_us = {name: [step.times_us[name] for step in steps] for name in steps[0].times_us}
+    times_us = {name: fmean(own) for name, own in each_us.items()}
+    medians_us = {name: median(own) for name, own in each_us.items()} if len(steps) > 1 else None
+    idle_us = times_us.get(IDLE, 0)
+    busy_us = fmean(step.length_us(step.times_us) for step in steps) - idle_us
+    summed_us = sum(time_us for name, time_us in times_us.items() if name != IDLE)
+    exposed_share = busy_us / summed_us if summed_us else 1
+    return steps[0]._replace(
+        times_us=times_us, exposed_share=exposed_share, repeats=len(steps), medians_us=medians_us
+    )

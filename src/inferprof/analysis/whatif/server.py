@@ -4,14 +4,15 @@ import json
 from collections.abc import Iterator, Sequence
 from functools import cache
 from math import ceil, inf
+from operator import attrgetter
 from statistics import median_low
 from typing import Any
 
 from inferprof.analysis.deployment.speculation import speculation
+from inferprof.analysis.whatif.changed import ChangedRank
 from inferprof.analysis.whatif.changes import Changes
-from inferprof.analysis.whatif.curves import Times
-from inferprof.analysis.whatif.measured import IDLE, WAITS
-from inferprof.analysis.whatif.ranks import ChangedRank
+from inferprof.analysis.whatif.measured import IDLE, WAITS, Times, repeated
+from inferprof.analysis.whatif.ranks import MeasuredRank
 from inferprof.analysis.whatif.replay import MOST_REQUESTS, Served, most_decoding, most_in_flight
 from inferprof.analysis.whatif.speedups import Factors, sped
 from inferprof.limits.model import Batch, Requests
@@ -26,7 +27,7 @@ class Server:
     """As it was measured. A pipeline is a data-parallel group, which may have a single stage."""
 
     def __init__(
-        self, views: Views, ranks: Sequence[ChangedRank], requests: Sequence[Served]
+        self, views: Views, ranks: Sequence[MeasuredRank], requests: Sequence[Served]
     ) -> None:
         self.stages = list({rank.stage: rank for rank in reversed(ranks)}.values())[::-1]
         steps = [step for step in self.stages[0].steps if step.batch]
@@ -67,24 +68,31 @@ class Server:
         return phase, Batch(prefill, Requests.alike(decodes, tokens, max(kv_tokens, tokens)))
 
     def working_us(self, times_us: Sequence[Times]) -> float:
-        return sum(map(ChangedRank.working_us, self.stages, times_us))
+        return sum(map(MeasuredRank.working_us, self.stages, times_us))
 
     def _between_us(self, prefills: bool) -> float:
         """The part of a usual step's way through a pipeline in which no stage works on it."""
         first = self.stages[0]
-        alike = (
-            s.batch for s in first.steps if s.batch and bool(s.batch.prefill.tokens) == prefills
-        )
+        batches = (step.batch for step in repeated(first.steps) if step.batch)
+        alike = (batch for batch in batches if bool(batch.prefill.tokens) == prefills)
         batch = median_low(alike)
-        times_us = [stage.times_us(batch, stage.before) for stage in self.stages]
+        times_us = [stage.times_us(batch) for stage in self.stages]
         return max(self.in_flight * first.length_us(times_us[0]) - self.working_us(times_us), 0)
 
 
 class Rerun:
-    """Such a server, ready for a replay: as it was or, given `factors`, with the changes."""
+    """Such a server, ready for a replay: as it was or, given `ranks`, with the changes."""
 
-    def __init__(self, server: Server, changes: Changes, factors: Factors | None = None) -> None:
-        self._server, self._factors = server, factors
+    def __init__(
+        self,
+        server: Server,
+        changes: Changes,
+        ranks: Sequence[ChangedRank] = (),
+        factors: Factors | None = None,
+    ) -> None:
+        self._server, self._factors = server, factors or {}
+        changed = {rank.measured: rank for rank in ranks}
+        self._stages = [changed.get(stage, stage) for stage in server.stages]
         growth = changes.dp / server.dp if changes.dp else 1
         shares_load = changes.among("concurrency", "rate")
         pipelines = max(round(server.pipelines * growth), 1) if shares_load else server.pipelines
@@ -107,6 +115,11 @@ class Rerun:
     def runs(self) -> list[Run]:
         return [run for group in self.groups for run in group.runs]
 
+    def fullest_batches(self) -> list[Batch]:
+        """That with the most decoding requests, and that with the longest contexts."""
+        fullest = (max(self.runs, key=attrgetter(name)) for name in ("decodes", "kv_tokens"))
+        return [self._server.formed(run.prefill, run.decodes, run.kv_tokens)[1] for run in fullest]
+
     def steps(self) -> Iterator[tuple[str, float, Times, float]]:
         """For each run and stage: its phase, its number of steps, and their times and length."""
         for run in self.runs:
@@ -126,14 +139,11 @@ class Rerun:
         times_us = self._times_us(phase, batch)
         if len(times_us) == 1:
             return server.stages[0].length_us(times_us[0])
-        left = 1 if self._factors is None else self._factors[phase, IDLE]
+        left = self._factors.get((phase, IDLE), 1)
         return server.working_us(times_us) + left * server.between_us(bool(prefill.tokens))
 
     def _times_us(self, phase: str, batch: Batch) -> list[Times]:
-        stages, factors = self._server.stages, self._factors
-        if factors is None:
-            return [stage.times_us(batch, stage.before) for stage in stages]
-        return [sped(phase, stage.times_us(batch, stage.after), factors) for stage in stages]
+        return [sped(phase, stage.times_us(batch), self._factors) for stage in self._stages]
 
 
 def _waiting(times_us: Times, wait_us: float) -> Times:
@@ -149,7 +159,7 @@ def _lists_requests(views: Views) -> bool:
     return views.capture.has_files("step_requests")
 
 
-def _instances_and_pipelines(views: Views, ranks: Sequence[ChangedRank]) -> tuple[int, int]:
+def _instances_and_pipelines(views: Views, ranks: Sequence[MeasuredRank]) -> tuple[int, int]:
     layouts = rank_layouts(views)
     own = (layouts[rank] for rank in {step.rank for each in ranks for step in each.steps})
     sizes = {each.instance: each.layout.dp for each in own}

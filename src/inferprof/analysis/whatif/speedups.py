@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from inferprof.analysis.findings import findings
 from inferprof.analysis.whatif.changes import Changes
-from inferprof.analysis.whatif.curves import Times
-from inferprof.analysis.whatif.measured import IDLE, WHOLE, MeasuredStep
+from inferprof.analysis.whatif.measured import IDLE, WHOLE, MeasuredStep, Times
 from inferprof.capture.schema import PHASES
 from inferprof.errors import InputError, one_of
 from inferprof.views import Views
@@ -25,18 +24,20 @@ _LEAST_LEFT_SHARE = 1e-3
 _PLACED_SHARE = 0.9
 """Of a saving. If its modules take less time, it must lie elsewhere."""
 Factors = Mapping[tuple[str, str], float]
-"""What is left of each time, by phase and module."""
+"""What is left of each time, by phase and module, where it is not all."""
 
 
 def sped(phase: str, times_us: Times, factors: Factors) -> Times:
-    return {module: time_us * factors[phase, module] for module, time_us in times_us.items()}
+    if not factors:
+        return times_us
+    return {name: time_us * factors.get((phase, name), 1) for name, time_us in times_us.items()}
 
 
 def time_factors(
     views: Views, steps: Sequence[MeasuredStep], changes: Changes
 ) -> tuple[Factors, bool]:
     """And whether a saving was spread over all modules, as its place is not known."""
-    factors: dict[tuple[str, str], float] = defaultdict(lambda: 1.0)
+    factors: dict[tuple[str, str], float] = {}
     modules = sorted({module for step in steps for module in step.times_us})
     for module, speedup in changes.speedups.items():
         one_of("module", module, modules)
@@ -59,12 +60,12 @@ def time_factors(
         spent_us: dict[str, float] = defaultdict(float)
         for step in (step for step in steps if step.phase in phases):
             for name, time_us in step.times_us.items():
-                spent_us[name] += time_us
+                spent_us[name] += step.repeats * time_us
         named = [own] if own else _SAVES_IN.get(changes.fix, ())
         chosen = [name for name in named if name in spent_us]
         if sum(spent_us[name] for name in chosen) < _PLACED_SHARE * saving_us:
             chosen, is_spread = modules, len(modules) > 1
         left = max(1 - saving_us / (sum(spent_us[name] for name in chosen) or 1), _LEAST_LEFT_SHARE)
         for key in ((str(phase), name) for phase in phases for name in chosen):
-            factors[key] *= left
+            factors[key] = left * factors.get(key, 1)
     return factors, is_spread

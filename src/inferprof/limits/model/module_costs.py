@@ -35,6 +35,10 @@ def costs_by_counts(model: Model, batch: Batch, mean: Batch, chip: Chip) -> Iter
     for number, operator in enumerate(model.operators):
         if not isinstance(operator, Attention):
             yield _cost(model, number, operator, served_by(operator, batch, mean), chip)
+    yield from small_costs(model, batch, mean, chip)
+
+
+def small_costs(model: Model, batch: Batch, mean: Batch, chip: Chip) -> Iterator[ModuleCost]:
     for module, (layers, kernels, moved_bytes) in small_traffic(model, batch, mean).items():
         each = Work(0, moved_bytes / kernels, "bf16")
         limit_us = kernels * each.limit_us(chip)
