@@ -149,7 +149,7 @@ def test_later_pages_of_a_large_capture_are_not_paired_again(new, old, monkeypat
     # By the size of the change: 10 - 210, the cast, the third matmul, 30 - 25.
     assert page(0, old) + page(2, old) == [("mm", -200), ("mm", 20)]
     assert page(0, new) == [("mm", 0)]
-    monkeypatch.setattr("inferprof.analysis.kernels.pairing.paired", None)
+    monkeypatch.setattr("inferprof.analysis.kernels.sorted_pairs.paired", None)
     assert page(1, old) + page(3, old) == [("cast", 40.5), ("mm", 5)]
 
 

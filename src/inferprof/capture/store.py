@@ -64,11 +64,16 @@ class Capture:
             write(path := folder / "rows.parquet")
             return cache.Entry({"rows": [path]}, {})
 
-        key = f"{self._derived}/{cache.key_of([cache.code_version(), *identity])}"
-        entry = cache.obtain(key, build, self._entries)
+        entry = cache.obtain(self._key_of(identity), build, self._entries)
         with suppress(OSError):  # its date of use decides what goes first when the cache is full
             os.utime(self._entries / self._derived)
         return entry.files["rows"][0]
+
+    def has_derived(self, identity: Iterable[object]) -> bool:
+        return (self._entries / self._key_of(identity) / cache.MANIFEST).exists()
+
+    def _key_of(self, identity: Iterable[object]) -> str:
+        return f"{self._derived}/{cache.key_of([cache.code_version(), *identity])}"
 
 
 def _spellings(paths: Iterable[Path]) -> str:

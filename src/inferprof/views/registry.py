@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 _MACROS = Path(__file__).with_name("macros.sql")
 _EXTENDED = re.compile(r"\b(FROM|JOIN) (kernels|spans)\b(?: AS (\w+))?")
 _ROWS_PER_FETCH = 2048
+_ROWS_PER_BATCH = 2**17
 T = TypeVar("T")
 
 
@@ -125,8 +126,7 @@ class Views:
             cursor.execute(create_view(name, self.capture.scan(name)))
             return
         if view.cached:
-            identity = [view.name, *self._identity_of(view.depends_on)]
-            path = self.capture.derive(identity, partial(self._store, view))
+            path = self.capture.derive(self._stored_as(view), partial(self._store, view))
             cursor.execute(create_view(name, read_parquet([path])))
             return
         with self._rows_of(view) as (own, query):
@@ -135,6 +135,13 @@ class Views:
             own.execute(
                 f"CREATE TABLE {name} AS {query}" if is_copied else create_view(name, query)
             )
+
+    def has_stored(self, name: str) -> bool:
+        """Whether a cached view's rows were computed before."""
+        return self.capture.has_derived(self._stored_as(known_views()[name]))
+
+    def _stored_as(self, view: View) -> list[object]:
+        return [view.name, *self._identity_of(view.depends_on)]
 
     def _scanned(self, source: re.Match[str]) -> str:
         """A user's query may hide a recorded table behind one that has derived columns."""
@@ -165,8 +172,9 @@ class Views:
         return computed[0] if computed else cast("T", pickle.loads(path.read_bytes()))
 
     def _store(self, view: View, path: Path) -> None:
-        # A user waits for what is written for each chip, and it has no row for each kernel.
-        options = PARQUET_OPTIONS + ", COMPRESSION uncompressed" * ("target" in view.depends_on)
+        # A user waits for what is written for each chip, unless it has a row for each kernel.
+        is_awaited = "target" in view.depends_on and "id" not in view.columns
+        options = PARQUET_OPTIONS + ", COMPRESSION uncompressed" * is_awaited
         with self._rows_of(view) as (cursor, query):
             cursor.execute(f"COPY ({query}) TO {literal(str(path))} ({options})")
 
@@ -232,6 +240,12 @@ class Views:
             # `sql` hands over many rows faster, but binds the query twice.
             result = cursor.execute(query) if self.capture.is_small else cursor.sql(query)
             return cast("Mapping[str, NDArray[Any]]", result.fetchnumpy())
+
+    def batches(self, query: str) -> Iterator[list["NDArray[Any]"]]:
+        """The columns of many rows at a time, which must have no nulls."""
+        with self.cursor(query) as cursor:
+            for batch in cursor.sql(query).to_arrow_reader(_ROWS_PER_BATCH):
+                yield [column.to_numpy() for column in batch.columns]
 
     @property
     @per_capture

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from inferprof.analysis.kernels.selection import KernelQuery
-from inferprof.analysis.tables.choices import ordering
+from inferprof.analysis.tables.choices import Sort
 from inferprof.capture.database import identifier
 from inferprof.capture.schema import ARGUMENT_COLUMNS
 from inferprof.views.kernels.groups import LIMIT_TEXTS
 
 # What a side lacks took no time; its average and extremes do not exist.
-_ZERO_WHEN_ABSENT = ("count", "total_us", "share", "duration_us")
-_TEXTS = (
+ZERO_WHEN_ABSENT = ("count", "total_us", "share", "duration_us")
+TEXTS = (
     *("name", "type", "unit", *ARGUMENT_COLUMNS, *LIMIT_TEXTS),
     *("class", "kind", "operator", "suspect_counters", "module"),
 )
@@ -22,10 +22,15 @@ def compared(figures: Iterable[str]) -> dict[str, str]:
     cells: dict[str, str] = {}
     for name in figures:
         new, old = (f"{side}.{identifier(name)}" for side in ("new", "old"))
-        if name in _ZERO_WHEN_ABSENT:
+        if name in ZERO_WHEN_ABSENT:
             new, old = f"coalesce({new}, 0)", f"coalesce({old}, 0)"
         cells |= {name: new, f"baseline_{name}": old, f"diff_{name}": f"{new} - {old}"}
     return cells
+
+
+def of_one_side(column: str) -> str:
+    """The figure that a column of `compared` is made of."""
+    return column.removeprefix("baseline_").removeprefix("diff_")
 
 
 def listed(cells: Cells) -> str:
@@ -36,6 +41,6 @@ def order_clause(
     wanted: KernelQuery, default_sort: str, columns: Sequence[str], ties: Sequence[str]
 ) -> str:
     """The ORDER BY, LIMIT and OFFSET clauses."""
-    order = ", ".join([ordering(wanted.sort or default_sort, columns, _TEXTS), *ties])
+    order = ", ".join([Sort.parse(wanted.sort or default_sort, columns, TEXTS).sql, *ties])
     limit = "" if wanted.top is None or wanted.top < 0 else f"LIMIT {wanted.top:d}"
     return f"ORDER BY {order} {limit} OFFSET {wanted.skip:d}"

@@ -4,16 +4,28 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from inferprof.analysis.kernels.selection import KernelQuery, filtered
+from inferprof.analysis.kernels.selection import Filter, KernelQuery, Selection, filtered
 from inferprof.analysis.tables.choices import values_in
 from inferprof.capture.schema import ARGUMENT_COLUMNS
 from inferprof.errors import InputError, one_of
 from inferprof.views import Views, known_views, per_target
-from inferprof.views.kernels.groups import GROUP_KEYS, LIMIT_AMOUNTS, LIMIT_TEXTS, grouped
+from inferprof.views.kernels.groups import (
+    GROUP_KEYS,
+    LIMIT_AMOUNTS,
+    LIMIT_TEXTS,
+    grouped,
+    regrouped,
+    with_limits,
+)
 
+WORKERS = "SELECT rank, row_number() OVER (ORDER BY rank) AS worker FROM devices GROUP BY rank"
 LIMIT_FIGURES = ("limit_us", "predicted_us", "efficiency", "headroom_us")
 _PLACE = ("layer", "module")
 _NO_MODULES = "SELECT NULL::BIGINT AS id, NULL::BIGINT AS layer, NULL::VARCHAR AS module LIMIT 0"
+_OF_LIMITS = {*LIMIT_AMOUNTS, *LIMIT_FIGURES, *LIMIT_TEXTS}
+_OF_GROUPS = {*GROUP_KEYS, *LIMIT_TEXTS}
+_OF_DURATIONS = {"id", "rank", "step", "kind", "class", "duration_us"}
+_DURATIONS = "SELECT *, NULL::BIGINT AS start_ns, NULL::BIGINT AS wait_ns FROM kernel_durations"
 CALL_FIGURES = ("start_us", "duration_us", "wait_us", "blocks")
 CALL_DETAILS = (
     *("suspect_counters", "level", "class", "kind", "operator", "device", "stream"),
@@ -34,12 +46,30 @@ def executions(wanted: KernelQuery, read: Collection[str] | None = None) -> str:
     everything = (*LIMIT_TEXTS, *_PLACE)
     needed = {*(everything if read is None else read), *(each.column for each in wanted.filters)}
     spared = {}
-    if needed.isdisjoint((*LIMIT_AMOUNTS, *LIMIT_FIGURES, *LIMIT_TEXTS)):
+    if needed.isdisjoint(_OF_LIMITS):
         spared["kernel_limits"] = "FROM kernels"
-    if needed.isdisjoint(_PLACE):
+    elif read is not None and needed <= {*_OF_DURATIONS, *_OF_LIMITS, *_PLACE}:
+        spared["kernel_limits"] = with_limits(_DURATIONS)
+    if of_place := _filters_of_place(wanted):
+        spared["kernel_modules"] = filtered("FROM kernel_modules", of_place)
+    elif needed.isdisjoint(_PLACE):
         spared["kernel_modules"] = _NO_MODULES
     calls = known_views()["calls"].over(**spared) if spared else "FROM calls"
     return filtered(f"FROM ({calls}) WHERE {wanted.selection.where}", wanted.filters)
+
+
+def _filters_of_place(wanted: KernelQuery) -> list[Filter]:
+    """Those that keep only kernels with a row in `kernel_modules`."""
+    return [each for each in wanted.filters if each.column in _PLACE and each.text]
+
+
+def with_column(views: Views, name: str) -> str:
+    """Every kernel that has a value in this field of `calls`, with its `id`."""
+    if name in _PLACE:
+        return "FROM kernel_modules"
+    if name in _OF_LIMITS and views.has_stored("limit_figures"):
+        return "FROM limit_figures"
+    return executions(KernelQuery(Selection("all")), [name])
 
 
 def listed_executions(ids: Sequence[int], starts_ns: Collection[int | None]) -> str:
@@ -52,18 +82,24 @@ def listed_executions(ids: Sequence[int], starts_ns: Collection[int | None]) -> 
 
 def selected_groups(wanted: KernelQuery) -> str:
     """The groups of `executions`: the stored ones, unless the query tells their kernels apart."""
-    if _selects_whole_groups(wanted):
-        return filtered(wanted.selection.of_groups("FROM kernel_group_limits"), wanted.filters)
-    return grouped(executions(wanted, LIMIT_TEXTS))
+    of_place = _filters_of_place(wanted)
+    others = [each for each in wanted.filters if each not in of_place]
+    if not {each.column for each in others} <= _OF_GROUPS:
+        return grouped(executions(wanted, (*GROUP_KEYS, *LIMIT_TEXTS)))
+    groups = "FROM kernel_group_limits"
+    if not selects_whole_groups(wanted):
+        placed = f"SEMI JOIN ({filtered('FROM kernel_modules', of_place)}) USING (id)"
+        where = replace(wanted.selection, phase=None).where
+        groups = regrouped(f"FROM kernel_durations {placed * bool(of_place)} WHERE {where}")
+    return filtered(replace(wanted.selection, step=None).of_groups(groups), others)
 
 
-def _selects_whole_groups(wanted: KernelQuery) -> bool:
-    filtered_by = {each.column for each in wanted.filters}
-    return wanted.selection.step is None and filtered_by <= {*GROUP_KEYS, *LIMIT_TEXTS}
+def selects_whole_groups(wanted: KernelQuery) -> bool:
+    return wanted.selection.step is None and {each.column for each in wanted.filters} <= _OF_GROUPS
 
 
 def count_executions(views: Views, wanted: KernelQuery) -> int:
-    if _selects_whole_groups(wanted):
+    if selects_whole_groups(wanted):
         return _counter(views)(f"SELECT sum(count) FROM ({selected_groups(wanted)})")
     return _counter(views)(f"SELECT count(*) FROM ({executions(wanted, ())})")
 
@@ -83,8 +119,9 @@ def require_rows(views: Views, baseline: Views | None, wanted: KernelQuery) -> N
     if baseline is not None:
         # A kind or a name may be new or gone, but a rank, step or phase must be on both sides.
         any_kind = replace(wanted.selection, kind="all")
-        any_kind.require_kernels(views)
-        any_kind.require_kernels(baseline, "The baseline")
+        for side, what in ((views, "The capture"), (baseline, "The baseline")):
+            if not count_executions(side, KernelQuery(any_kind)):
+                any_kind.require_kernels(side, what)
     if any(count_executions(side, wanted) for side in sides):
         return
     wanted.selection.require_kernels(views)

@@ -1,51 +1,106 @@
-"""Pairs millions of executions with a baseline's, several times as fast as SQL's windows."""
+"""Pairs millions of executions with a baseline's, many times as fast as SQL's windows."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from inferprof.analysis.kernels.executions import WORKERS
 from inferprof.capture.intervals import Integers
-from inferprof.views.registry import Query
+from inferprof.views import Views, cached_per_capture, per_target
 
-_PAIRS_PER_BATCH = 2**16
+ABSENT = -1
+"""In place of an id. An array by id has one more entry at its end, which this reads."""
+Figures = NDArray[np.float64]
 
 
-def paired(new: Query, old: Query) -> pa.RecordBatchReader:
-    """The two queries' rows as the structs `new` and `old`, of which one may be null.
+class Series(NamedTuple):
+    """A capture's executions of each name on each rank, in their order."""
 
-    The n-th row of a `series`, by `start_us`, is beside the n-th of that series in the other.
-    """
-    with ThreadPoolExecutor() as pool:
-        sides = list(pool.map(_fetched, (new, old)))
-        known = pa.chunked_array([side.field("series").unique() for side in sides]).unique()
-        series = [pc.index_in(side.field("series"), known).to_numpy() for side in sides]
-        pairs = np.maximum(*(np.bincount(each, minlength=len(known)) for each in series))
-        rows = list(pool.map(_rows_by_pair, sides, series, [pairs] * 2))
-    schema = pa.schema(zip(("new", "old"), (side.type for side in sides), strict=True))
-    batches = (
-        pa.record_batch([sides[0].take(batch[0]), sides[1].take(batch[1])], schema)
-        for batch in pa.table(rows, schema.names).to_batches(_PAIRS_PER_BATCH)
+    keys: NDArray[np.uint64]
+    """Rising. The same name on the n-th rank of another capture has the same one."""
+    ranks: Integers
+    edges: Integers
+    """Where each series begins in `ids`."""
+    ids: Integers
+    starts_us: Figures
+    """By id; infinite where it is not known."""
+
+
+class Pairs(NamedTuple):
+    new: Integers
+    old: Integers
+    ends: Integers
+    """Of the runs of pairs that have the same rank."""
+    ranks: Figures
+
+    def ranks_of(self, places: Integers) -> Figures:
+        """`places` must rise."""
+        return np.repeat(self.ranks, np.diff(places.searchsorted(self.ends), prepend=0))
+
+
+@cached_per_capture
+def series_of(views: Views) -> Series:
+    found = views.arrays(
+        f"""SELECT hash(worker, name) AS key, rank, id,
+            coalesce((start_ns - origin_ns()) / 1000, 'inf') AS start_us
+        FROM kernels JOIN ({WORKERS}) USING (rank) ORDER BY key, start_ns, id"""
     )
-    return pa.RecordBatchReader.from_batches(schema, batches)
+    keys, ids = found["key"], found["id"]
+    edges = np.flatnonzero(np.diff(keys, prepend=keys[:1] + np.uint64(1)))
+    starts_us = np.full(ids.max(initial=0) + 2, np.inf)
+    starts_us[ids] = found["start_us"]
+    narrow_ids = ids.astype(np.min_scalar_type(-len(starts_us)))
+    return Series(keys[edges], found["rank"][edges], edges, narrow_ids, starts_us)
 
 
-def _fetched(query: Query) -> pa.StructArray:
-    views, text = query
-    with views.cursor(text) as cursor:
-        return cursor.sql(text).to_arrow_table().to_struct_array().combine_chunks()
+def paired(views: Views, baseline: Views, executions: str) -> Pairs:
+    """The n-th of a series among `executions` is beside the n-th of it in the baseline."""
+    return _recent_pairs(views)(baseline, executions)
 
 
-def _rows_by_pair(side: pa.StructArray, series: Integers, pairs: Integers) -> pa.Array:
-    """Series after series, each filled up with nulls to its number of `pairs`."""
-    order = np.argsort(side.field("start_us").to_numpy(zero_copy_only=False), kind="stable")
-    # NumPy sorts integers of up to 16 bits in linear time.
-    codes = series.astype(np.min_scalar_type(len(pairs)))
-    order = order[np.argsort(codes[order], kind="stable")]
-    counts = np.bincount(series, minlength=len(pairs))
-    runs = np.column_stack((counts, pairs - counts)).ravel()
-    absent = np.repeat(np.tile((False, True), len(pairs)), runs)
-    rows = np.zeros(len(absent), np.uint32)
-    rows[~absent] = order
-    return pa.array(rows, mask=absent)
+@per_target
+def _recent_pairs(views: Views) -> Callable[[Views, str], Pairs]:
+    """A user sorts the same pairs in one way after another."""
+    return lru_cache(2)(partial(_paired, views))
+
+
+def _paired(views: Views, baseline: Views, executions: str) -> Pairs:
+    captures = views, baseline
+    with ThreadPoolExecutor() as pool:
+        ids, own_counts = zip(*pool.map(partial(_selected, executions), captures), strict=True)
+        series = [series_of(views) for views in captures]
+        keys = np.union1d(*(each.keys for each in series))
+        counts, ranks = np.zeros((2, 2, len(keys)), np.int64)
+        for side, each in enumerate(series):
+            own = keys.searchsorted(each.keys)
+            counts[side, own], ranks[side, own] = own_counts[side], each.ranks
+        sizes = counts.max(axis=0)
+        new, old = pool.map(partial(_padded, sizes), counts, ids)
+    # The pairs of a series that lack a new execution have the baseline's rank.
+    return Pairs(new, old, _runs(counts[0], sizes).cumsum(), ranks.T.ravel().astype(float))
+
+
+def _selected(executions: str, views: Views) -> tuple[Integers, Integers]:
+    """Their ids by series, and how many each series has."""
+    series = series_of(views)
+    by_id = np.zeros(len(series.starts_us), bool)
+    for (ids,) in views.batches(f"SELECT id FROM ({executions})"):
+        by_id[ids] = True
+    is_selected = by_id[series.ids]
+    return series.ids[is_selected], np.add.reduceat(is_selected, series.edges, dtype=np.int64)
+
+
+def _padded(sizes: Integers, counts: Integers, ids: Integers) -> Integers:
+    is_there = np.repeat(np.tile((True, False), len(sizes)), _runs(counts, sizes))
+    padded = np.full(len(is_there), ABSENT, ids.dtype)
+    padded[is_there] = ids
+    return padded
+
+
+def _runs(counts: Integers, sizes: Integers) -> Integers:
+    """For each series, how many pairs have an execution of one capture, then how many lack it."""
+    return np.column_stack((counts, sizes - counts)).ravel()

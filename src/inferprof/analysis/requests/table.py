@@ -1,6 +1,6 @@
 """Each request's latencies."""
 
-from inferprof.analysis.tables.choices import ordering, values_in
+from inferprof.analysis.tables.choices import Sort, values_in
 from inferprof.capture.database import literal
 from inferprof.errors import InputError
 from inferprof.table import Table
@@ -25,7 +25,7 @@ def requests(views: Views, slo: Slo | None = None, sort: str | None = None) -> T
     order = "start_ms NULLS FIRST, length(id), id"
     if sort:
         rising = ("id", "start_ms", "outcome", "status", "error")
-        order = f"{ordering(sort, views.table(query).columns, rising)}, {order}"
+        order = f"{Sort.parse(sort, views.table(query).columns, rising).sql}, {order}"
     return views.table(f"FROM ({query}) ORDER BY {order}")
 
 

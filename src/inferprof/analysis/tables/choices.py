@@ -1,6 +1,7 @@
 """Checks what the user chose among a table's columns and values, and names what there is."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from inferprof.capture.database import identifier
 from inferprof.errors import one_of
@@ -9,24 +10,33 @@ from inferprof.views import Views
 _VALUES_SHOWN = 12
 
 
-def sort_column(sort: str) -> str:
-    return sort.strip().lower().partition(":")[0]
+class Sort(NamedTuple):
+    """Rows without a value come last."""
 
+    column: str
+    descending: bool
+    by_size: bool = False
+    """Whatever the sign."""
 
-def ordering(sort: str, columns: Sequence[str], text_columns: Sequence[str]) -> str:
-    """SQL for `COLUMN`, `COLUMN:asc` or `COLUMN:desc`.
+    @classmethod
+    def parse(cls, sort: str, columns: Sequence[str], text_columns: Sequence[str]) -> "Sort":
+        """`COLUMN`, `COLUMN:asc` or `COLUMN:desc`.
 
-    Figures default to the largest first and differences to the largest of either sign; names and
-    positions default to rising order.
-    """
-    column, direction = sort_column(sort), sort.strip().lower().partition(":")[2]
-    one_of("sort column", column, columns)
-    if direction:
-        one_of("sort direction", direction, ("asc", "desc"))
-    elif column.startswith("diff_"):
-        return f"abs({identifier(column)}) DESC"
-    rises = column in text_columns or column in ("rank", "step", "start_us")
-    return f"{identifier(column)} {direction or ('asc' if rises else 'desc')}"
+        Figures default to the largest first and differences to the largest of either sign; names
+        and positions default to rising order.
+        """
+        column, _, direction = sort.strip().lower().partition(":")
+        one_of("sort column", column, columns)
+        if direction:
+            one_of("sort direction", direction, ("asc", "desc"))
+            return cls(column, direction == "desc")
+        rises = column in text_columns or column in ("rank", "step", "start_us")
+        return cls(column, not rises, column.startswith("diff_"))
+
+    @property
+    def sql(self) -> str:
+        cell = f"abs({identifier(self.column)})" if self.by_size else identifier(self.column)
+        return f"{cell} {'DESC' if self.descending else 'ASC'}"
 
 
 def values_in(views: Views, column: str, source: str) -> str:

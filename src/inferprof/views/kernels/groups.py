@@ -27,6 +27,14 @@ def grouped(kernels: str) -> str:
         GROUP BY ALL"""
 
 
+def regrouped(durations: str) -> str:
+    """Some rows of `kernel_durations`, as rows of `kernel_group_limits`."""
+    return _with_keys(
+        f"""SELECT kernel_group, {", ".join(LIMIT_TEXTS)}, {_SUMS}
+        FROM ({with_limits(durations)}) GROUP BY ALL"""
+    )
+
+
 def with_limits(rows: str) -> str:
     """`kernel_limits` of rows that have the columns of `kernel_durations`, and maybe more."""
     return known_views()["kernel_limits"].over(hashed_kernels=rows)
@@ -38,10 +46,7 @@ def kernel_group_limits(views: Views) -> str:
         unknown = ", ".join(f"NULL AS {name}" for name in (*LIMIT_TEXTS, *LIMIT_AMOUNTS))
         return f"SELECT *, {unknown} FROM kernel_groups"
     if views.value("SELECT true FROM split_calls LIMIT 1"):
-        return _with_keys(
-            f"""SELECT kernel_group, {", ".join(LIMIT_TEXTS)}, {_SUMS}
-            FROM ({with_limits("FROM kernel_durations")}) GROUP BY ALL"""
-        )
+        return regrouped("FROM kernel_durations")
     if not views.value("SELECT true FROM kernel_costs WHERE step NOT NULL LIMIT 1"):
         return _by_own_work(views, HASHED_GROUPS)
     paged = """kind = 'compute' AND class IS NOT DISTINCT FROM 'attention'

@@ -9,10 +9,10 @@ WITH keyed AS (
         if(shared_ns IS NULL, 1, duration_ns / nullif(shared_ns, 0)) AS share
     FROM hashed_kernels
     LEFT JOIN split_calls USING (rank, call)
-    -- The class is tested as an equality of both sides, so that this stays a hash join.
+    -- The class is tested within a key, so that this stays a hash join.
     LEFT JOIN (FROM kernel_costs WHERE step NOT NULL) AS attention
-        ON (attention.rank, attention.step) = (hashed_kernels.rank, hashed_kernels.step)
-            AND (class = 'attention' AND draft IS NOT true) = (attention.step NOT NULL))
+        ON attention.rank = hashed_kernels.rank
+            AND attention.step = if(class = 'attention' AND draft IS NOT true, hashed_kernels.step, NULL))
 SELECT
     keyed.* EXCLUDE (work, shared_ns, share),    -- Every column of `kernels`.
     share * costs.limit_us AS limit_us,          -- The time that the hardware cannot beat.
