@@ -6,7 +6,8 @@ The kernels are opened alone, then with a server's requests and a baseline of th
 then also with a model that gives every step a limit.
 The viewer is started six times, and the later starts find in the cache what the first worked out.
 Each page is then visited once in Chromium, which must be on the PATH. Its time runs from the click
-until it is drawn, and its data is all that it fetched from /api.
+until it is drawn, and its data is all that it fetched from /api. Before it picks an order of
+compared executions, a change or a chip, the script takes a second, as a user would.
 """
 
 import argparse
@@ -60,8 +61,17 @@ _OF_A_SERVER = {
     "Compare": "/compare",
     "Operators, compared": "/operators",
     "Executions, compared": "/operators?by=call",
-    "Those, page 2": "/operators?by=call&page=2",
-    "Those, sorted anew": "/operators?by=call&sort=duration_us:desc",
+}
+_OF_PAIRS = {
+    "Compared, page 2": "/operators?by=call&page=2",
+    **{
+        f"Compared, by {sort}": f"/operators?by=call&sort={sort}"
+        for sort in ("diff_duration_us:desc", "name:asc", "diff_efficiency:desc", "layer:desc")
+    },
+    "Compared, of one phase": "/operators?by=call&phase=decode",
+    "Compared, of all kinds": "/operators?by=call&kind=all",
+    "Compared, of one cell": "/operators?by=call&filter=module==o_proj&filter=layer==3",
+    "Operators of one module, compared": "/operators?filter=module==o_proj",
 }
 _WHAT_IFS = {
     f"What if {name} is {value}": f"/predict?set_{name}={value}"
@@ -145,23 +155,29 @@ def view(arguments: list, cache: Path, visits: dict[str, str]) -> None:
                     page.wait_for_function("() => 'Plotly' in window")
                     tell("The same to charts loaded", since)
                     visit(page, visits)
+                    visit(page, _OF_PAIRS if "--baseline" in arguments else {}, _CHOOSING_MS)
+                    if "--model" in arguments:
+                        try_changes(page)
                     pick_chips(page)
+                    page.wait_for_timeout(_CHOOSING_MS)
                     visit(
-                        page,
-                        {
-                            f"{name}, that chip": under_last_chip(path)
-                            for name, path in visits.items()
-                        },
+                        page, {f"{n}, that chip": under_last_chip(at) for n, at in visits.items()}
                     )
-                    visit(page, _WHAT_IFS if "--model" in arguments else {})
 
 
-def visit(page: Page, visits: dict[str, str]) -> None:
+def visit(page: Page, visits: dict[str, str], pause_ms: int = 0) -> None:
     for name, path in visits.items():
+        page.wait_for_timeout(pause_ms)
         since = time.perf_counter()
         page.evaluate(_GO, path)
         tell(name, since, page)
         assert not page.locator(".problem, .empty").all_inner_texts(), path
+
+
+def try_changes(page: Page) -> None:
+    page.evaluate(_GO, "/predict")
+    page.get_by_label("Other chip").focus()
+    visit(page, _WHAT_IFS, _CHOOSING_MS)
 
 
 def under_last_chip(path: str) -> str:
@@ -171,8 +187,8 @@ def under_last_chip(path: str) -> str:
 def pick_chips(page: Page) -> None:
     page.evaluate(_GO, "/overview")
     page.focus("#chip")
-    page.wait_for_timeout(_CHOOSING_MS)
     for chip in _OTHER_CHIPS:
+        page.wait_for_timeout(_CHOOSING_MS)
         page.evaluate("performance.clearResourceTimings()")
         since = time.perf_counter()
         page.select_option("#chip", chip)

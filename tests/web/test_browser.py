@@ -293,6 +293,26 @@ def test_the_next_report_is_prepared_while_a_chip_is_picked(page, compared):
     assert prepared.value.ok
 
 
+def test_the_next_choice_is_prepared_for(page, compared):
+    with page.expect_response("**/api/calls-ready*") as prepared:
+        page.goto(f"{compared}/operators?by=call")
+    assert prepared.value.ok
+    page.goto(f"{compared}/predict")
+    with page.expect_response("**/api/whatif-ready") as prepared:
+        page.get_by_label("Other chip").focus()
+    assert prepared.value.ok
+
+
+def test_the_model_page_for_another_chip_is_fetched_while_its_report_is_read(page, compared):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    with page.expect_response("**/api/modules*by=layer*"):
+        page.goto(f"{compared}/overview?chip=h200")
+    page.locator("#to-model").click()
+    expect(page.get_by_role("heading", name="Model", exact=True)).to_be_visible()
+    assert sum("/api/modules" in url for url in asked) == 2
+
+
 def test_a_wide_table_fits_a_laptop_and_shows_the_rest_on_request(page, compared):
     page.set_viewport_size({"width": 1280, "height": 900})
     page.goto(f"{compared}/operators?by=call&alone=1&sort=stream:asc")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from inferprof.analysis import timeline
-from inferprof.analysis.kernels.calls import calls, count_calls
+from inferprof.analysis.kernels.calls import calls, count_calls, prepare_pairs
 from inferprof.analysis.kernels.charts import operator_charts
 from inferprof.analysis.kernels.executions import require_rows
 from inferprof.analysis.kernels.selection import KernelQuery
@@ -110,6 +110,13 @@ class Explorer(Profile):
     def count_calls(self, baseline: Profile | None = None, **selectors: Any) -> int:
         old = baseline._views if baseline else None
         return count_calls(self._views, KernelQuery.of(**selectors), old)
+
+    def prepare_pairs(self, baseline: Profile, **selectors: Any) -> None:
+        prepare_pairs(self._views, KernelQuery.of(**selectors), baseline._views)
+
+    def store_limits(self) -> None:
+        """Working out both sides' limits for each sort of compared executions takes a second."""
+        self._views.cursor("FROM limit_figures").close()
 
     def some_calls(self, rows: range, baseline: Profile | None, **selectors: Any) -> Table:
         """Those at these places in the order of `calls`."""

@@ -59,8 +59,8 @@ def application(workspace: Workspace) -> FastAPI:
 
 
 def _add_other_routes(app: FastAPI) -> None:
-    for page in PAGES[1:]:
-        app.include_router(import_module(f"inferprof.web.routes.{page}").router, prefix="/api")
+    for name in (*PAGES[1:], "ahead"):
+        app.include_router(import_module(f"inferprof.web.routes.{name}").router, prefix="/api")
     # They load NumPy and Arrow, which neither the Overview nor a first click should wait for.
     for analysis in ("split", "critical_path"):
         import_module(f"inferprof.analysis.{analysis}")

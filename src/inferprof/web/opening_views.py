@@ -29,6 +29,7 @@ def _open_all(workspace: Workspace) -> str:
     views: list[Callable[[], object]] = [
         partial(overview.overview, workspace, explorer),
         *(Explorer.of(each).prepare_for_other_chips for each in (explorer, baseline) if each),
+        *(Explorer.of(each).store_limits for each in (explorer, baseline) if each and baseline),
         partial(model.setting, explorer),
         *(
             partial(model.module_table, explorer, beside, by, phase=phase)
@@ -44,7 +45,7 @@ def _open_all(workspace: Workspace) -> str:
         partial(requests.load, explorer),
         partial(steps.step_table, explorer, Paging()),
         partial(steps.points, explorer),
-        partial(steps.stages, explorer),
+        partial(steps.stages, workspace),
         partial(compare.changes, workspace, explorer),
         partial(predict.replay, workspace, Target()),
     ]

@@ -1,6 +1,7 @@
 """Step time by phase at matching batches, and the stages and operators within those steps."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -26,6 +27,8 @@ _STEP_TIME, _BUSY_TIME, _IDLE = "step time", "busy time", "device idle"
 _TIME_COLUMNS = {_STEP_TIME: "duration_us", _BUSY_TIME: "busy_us"}
 # Stages explain a step if they add up to it this closely. Those of a host that runs ahead do not.
 _STAGE_TOLERANCE = 0.1
+_OfPhase = tuple[list[Comparison], Match | None]
+"""The whole step's row comes first."""
 
 
 class _Side:
@@ -53,15 +56,24 @@ def step_rows(baseline: Views, views: Views, by: str) -> list[Comparison]:
     both = Samples(baseline), Samples(views)
     if not all(samples.count for samples in both):
         return []
+    # No chip changes anything but the limits.
+    identity = [by, *(each.identity_for("FROM module_times") for each in (baseline, views))]
+    rows: list[Comparison] = []
+    for own, matched in views.pickled(["compared steps", *identity], partial(_by_phase, both, by)):
+        rows += [own[0] | _limits(*both, matched), *own[1:]] if matched else own
+    return rows
+
+
+def _by_phase(both: tuple[Samples, Samples], by: str) -> list[_OfPhase]:
     measure = _measure(both)
     old, new = (_Side(samples, measure, by) for samples in both)
     # Where one capture does not know its steps' phases, the other's cannot be used either.
     unlabelled = any((samples.phase == "other").all() for samples in both)
-    rows: list[Comparison] = []
+    found: list[_OfPhase] = []
     for phase in (None,) if unlabelled else PHASES:
-        found = _phase_rows(old, new, phase, measure)
-        rows += [{"phase": phase or "other", **row} for row in found]
-    return rows
+        rows, matched = _phase_rows(old, new, phase, measure)
+        found.append(([{"phase": phase or "other", **row} for row in rows], matched))
+    return found
 
 
 def _measure(both: tuple[Samples, Samples]) -> str:
@@ -73,10 +85,10 @@ def _measure(both: tuple[Samples, Samples]) -> str:
     return _BUSY_TIME if any(each.any() for each in blind) else _STEP_TIME
 
 
-def _phase_rows(old: _Side, new: _Side, phase: str | None, measure: str) -> Iterator[Comparison]:
+def _phase_rows(old: _Side, new: _Side, phase: str | None, measure: str) -> _OfPhase:
     in_old, in_new = old.of_phase(phase), new.of_phase(phase)
     if not len(in_old) and not len(in_new):
-        return
+        return [], None
     heading: Comparison = {"level": "step", "name": measure}
     matched = None
     if len(in_old) and len(in_new):
@@ -86,20 +98,20 @@ def _phase_rows(old: _Side, new: _Side, phase: str | None, measure: str) -> Iter
         )
         matched = match(*steps)
     if matched is None:
-        yield heading | _unmatched(old, in_old, new, in_new)
-        return
+        return [heading | _unmatched(old, in_old, new, in_new)], None
     whole = matched.pairing.change(old.time_us[matched.old], new.time_us[matched.new])
     counts = sample_counts(len(matched.old), len(matched.new))
     note = " ".join([*_caveats(*steps, matched, measure), *_misnamed(old, new)]) or None
-    yield heading | figures(whole) | counts | {"note": note} | _limits(old, new, matched)
+    rows = [heading | figures(whole) | counts | {"note": note}]
     stages = _part_rows(old, new, "stage", matched, whole)
     if not _add_up_to(whole, stages):
         stages = [row | {"change_share": None} for row in stages]
         stages += _part_rows(old, new, "idle", matched, whole)
-    yield from (row | counts | {"level": "stage"} for row in stages)
+    rows += (row | counts | {"level": "stage"} for row in stages)
     for level in ("module", "operator"):
-        rows = _part_rows(old, new, level, matched, whole)
-        yield from (row | counts | {"level": level} for row in rows)
+        parts = _part_rows(old, new, level, matched, whole)
+        rows += (row | counts | {"level": level} for row in parts)
+    return rows, matched
 
 
 def _misnamed(old: _Side, new: _Side) -> Iterator[str]:
@@ -108,10 +120,10 @@ def _misnamed(old: _Side, new: _Side) -> Iterator[str]:
             yield f"Some of the {name}'s layers have misnamed kernels, so the others stand in."
 
 
-def _limits(old: _Side, new: _Side, matched: Match) -> Comparison:
+def _limits(old: Samples, new: Samples, matched: Match) -> Comparison:
     """Of the mean step, with the batches weighted as they are for its time."""
     limits = matched.pairing.means(
-        old.samples.largest("limit_us")[matched.old], new.samples.largest("limit_us")[matched.new]
+        old.largest("limit_us")[matched.old], new.largest("limit_us")[matched.new]
     )
     old_us, new_us = (None if np.isnan(each) else each for each in (limits.old, limits.new))
     return {"baseline_limit_us": old_us, "limit_us": new_us}

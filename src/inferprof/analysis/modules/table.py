@@ -1,6 +1,7 @@
 """Each module's time and limit, by phase or also by layer."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypedDict
 
 from inferprof.analysis.kernels.selection import Selection
@@ -54,10 +55,11 @@ def modules(views: Views, by: str, selection: Selection, baseline: Views | None 
     one_of("grouping", by, _GROUPINGS)
     keys = ("phase", "module", *["layer"] * (by == "layer"))
     columns = (*keys, *(name for name in ModuleRow.__annotations__ if name not in keys))
-    rows = _selected(views, by, selection, "The capture")
     if baseline is None:
-        return Table.from_dicts(rows, columns)
-    rows = _beside(rows, _selected(baseline, by, selection, "The baseline"), keys)
+        return Table.from_dicts(_selected(views, by, selection, "The capture"), columns)
+    with ThreadPoolExecutor(1) as beside:
+        old = beside.submit(_selected, baseline, by, selection, "The baseline")
+        rows = _beside(_selected(views, by, selection, "The capture"), old.result(), keys)
     added = (f"{prefix}_{name}" for name in _COMPARED for prefix in ("baseline", "diff"))
     return Table.from_dicts(rows, (*columns, *added))
 
@@ -78,8 +80,9 @@ def has_layers(views: Views) -> bool:
 
 
 def _selected(views: Views, by: str, selection: Selection, what: str) -> list[dict[str, Any]]:
-    selection.require_kernels(views, what)
-    if not (rows := views.rows(_query(views, by, selection))):
+    has_kernels = views.capture.has_files("kernels")
+    if not (rows := views.rows(_query(views, by, selection)) if has_kernels else []):
+        selection.require_kernels(views, what)
         raise InputError(f"{what} has none of the selected kernels in a step.")
     return rows
 

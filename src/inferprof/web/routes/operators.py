@@ -27,7 +27,7 @@ def selectors_of(
     return where | {"filters": filters, "sort": sort}
 
 
-_Selectors = Annotated[dict[str, Any], Depends(selectors_of)]
+Selectors = Annotated[dict[str, Any], Depends(selectors_of)]
 
 
 @lru_cache(4)
@@ -41,7 +41,7 @@ def _groups(profile: Profile, by: str, baseline: Profile | None, **selectors: An
 def group_table(
     explorer: TheExplorer,
     baseline: TheBaseline,
-    selectors: _Selectors,
+    selectors: Selectors,
     paging: ThePaging,
     by: str = "type",
     export: Export = None,
@@ -58,7 +58,7 @@ def group_table(
 def call_table(
     explorer: TheExplorer,
     baseline: TheBaseline,
-    selectors: _Selectors,
+    selectors: Selectors,
     paging: ThePaging,
     export: Export = None,
 ) -> Response:
@@ -73,7 +73,7 @@ def call_table(
 
 
 @router.get("/operator-charts")
-def charts(explorer: TheExplorer, selectors: _Selectors) -> Response:
+def charts(explorer: TheExplorer, selectors: Selectors) -> Response:
     found = explorer.operator_charts(**selectors)
     return as_json(found | {"devices": _devices(explorer, selectors)})
 

@@ -1,8 +1,5 @@
 """What every page needs to know of the capture, and the report."""
 
-from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
-
 from fastapi import APIRouter, Response
 
 from inferprof.system.databases import start_ahead
@@ -46,19 +43,6 @@ def overview(workspace: TheWorkspace, explorer: TheExplorer) -> Response:
             "codes": [notice["code"] for notice in found["notices"]],
         }
     )
-
-
-@router.get("/ready")
-def get_ready(workspace: TheWorkspace, explorer: TheExplorer) -> Response:
-    """Loads, while the user picks a chip, all that the next report shares with this one."""
-    with ThreadPoolExecutor(1) as beside:
-        report = beside.submit(explorer.report)
-        html_report.overview(workspace.report(explorer))
-        import_module("inferprof.views.kernels.costs")  # Cached limits need no planner.
-        explorer.prepare_for_other_chips()
-    report.result()
-    start_ahead()
-    return as_json({})
 
 
 @router.get("/report.html")

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from statistics import fmean
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
@@ -126,17 +125,20 @@ def _points(
 ) -> list[dict[str, Any]]:
     """The mean decode step as a speed for each user and for each device, before and after."""
     whole = next((r for r in rows if (r["phase"], r["module"]) == ("decode", None)), None)
-    steps = list(explorer.steps(phase="decode")) if whole else []
-    batches = [step["requests"] for step in steps]
+    [steps] = explorer.sql(
+        """SELECT avg(requests) AS batch,
+            bool_and((requests > 0 AND decode_tokens = requests) IS true) AS is_plain
+        FROM step_times WHERE phase = 'decode'"""
+    )
     # With drafts, a step gives a request an unknown number of tokens.
-    if whole is None or not all(batches) or [step["decode_tokens"] for step in steps] != batches:
+    if whole is None or not steps["is_plain"]:
         return []
     layout, *others = explorer.sql(
         "SELECT DISTINCT tp, pp FROM rank_layouts JOIN steps USING (rank) WHERE phase = 'decode'"
     )
     if others or layout["pp"] > 1 or (sizes := changed_sizes(changes)) is None:
         return []
-    before = {"batch": fmean(batches), "tp": layout["tp"]}
+    before = {"batch": steps["batch"], "tp": layout["tp"]}
     after = before | sizes
     return [
         {

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 from inferprof.table import Table
 from inferprof.web.routes.answers import as_download, as_json, as_kept_json, page_of
 from inferprof.web.routes.paging import sorted_table
-from inferprof.web.routes.parameters import Export, Number, TheExplorer, ThePaging
+from inferprof.web.routes.parameters import Export, Number, TheExplorer, ThePaging, TheWorkspace
 
 router = APIRouter()
 
@@ -37,7 +37,8 @@ def points(
 
 
 @router.get("/split")
-def stages(explorer: TheExplorer, rank: Number = None) -> Response:
+def stages(workspace: TheWorkspace, rank: Number = None) -> Response:
+    explorer = workspace.explorer()  # No chip or model changes the host's stages.
     return as_kept_json(explorer, ("split", rank), lambda: explorer.stages(rank))
 
 

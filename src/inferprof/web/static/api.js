@@ -17,6 +17,9 @@ export function get(route, values) {
   return answers.get(url);
 }
 
+/** Lets the server work ahead. If that fails, the request that needs the work says why. */
+export const getReady = (route, values) => get(route, values).catch(() => {});
+
 /** For an answer that changes. */
 export async function ask(url) {
   const response = await fetch(url).catch(() => {

@@ -1,7 +1,7 @@
 // The controls for the chip, the model and the layout that limits are worked out for.
 
 import { parameters } from "../address.js";
-import { get } from "../api.js";
+import { getReady } from "../api.js";
 import { choice, entry } from "../controls.js";
 
 const SIZES = ["tp", "dp", "ep", "pp"];
@@ -13,7 +13,7 @@ export function targetPickers(capture, found) {
   const known = limit_chips.join(", ") || "not known";
   const own = parameters().has("chip") || !found ? "default" : `default: ${known}`;
   const chip = choice("Chip", "chip", [["", own], ...capture.chips]);
-  chip.control.addEventListener("focus", () => get("ready").catch(() => {}), { once: true });
+  chip.control.addEventListener("focus", () => getReady("ready"), { once: true });
   const isOpen = codes.includes("chip_unknown") || codes.includes("chip_guessed");
   chip.control.classList.toggle("wanted", isOpen);
   const size = (name) =>

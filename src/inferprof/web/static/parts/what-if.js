@@ -1,6 +1,7 @@
 // The open capture's mean step, as measured and with the changes that the user sets.
 
 import { parameters } from "../address.js";
+import { getReady } from "../api.js";
 import { choice, count, orDefault, tabs } from "../controls.js";
 import { atEnd, card, el, hint, problem, prose, row, tile } from "../dom.js";
 import { downloadLink } from "../download.js";
@@ -18,16 +19,20 @@ export const askedChanges = () =>
 
 export function whatIfCard(replayed, capture) {
   const same = (values) => orDefault(values, "as measured");
+  const controls = row(
+    choice("Other chip", "set_chip", same(capture.chips)),
+    count("New TP", "set_tp"),
+    choice("Weights", "set_weight_dtype", same(DTYPES)),
+    choice("KV cache", "set_kv_dtype", same(["bf16", "fp8", "int8"])),
+    count("Batch", "set_batch", "", "short"),
+    count("Context", "set_context", "", "short"),
+  );
+  for (const nearing of ["pointerenter", "focusin"]) {
+    controls.addEventListener(nearing, () => getReady("whatif-ready"));
+  }
   return card(
     `What if, on ${capture.title}`,
-    row(
-      choice("Other chip", "set_chip", same(capture.chips)),
-      count("New TP", "set_tp"),
-      choice("Weights", "set_weight_dtype", same(DTYPES)),
-      choice("KV cache", "set_kv_dtype", same(["bf16", "fp8", "int8"])),
-      count("Batch", "set_batch", "", "short"),
-      count("Context", "set_context", "", "short"),
-    ),
+    controls,
     replayed instanceof Error ? problem(replayed) : outcome(replayed),
   );
 }

@@ -14,6 +14,16 @@ import {
   moduleBars,
 } from "../parts/module-charts.js";
 
+const usualPhase = (phases) => (phases.includes("decode") ? "decode" : phases[0]);
+const tables = (wanted) =>
+  Promise.all(["module", "layer"].map((by) => get("modules", { ...wanted, by })));
+
+/** Asks for what this page opens with, so that it is there by the time of the click. */
+export async function fetchAhead(capture) {
+  const phase = usualPhase(Object.keys((await get("model")).examples));
+  await tables({ phase: capture.steps ? phase : null, alone: !capture.baseline });
+}
+
 export default async function model(parameters, capture) {
   if (!capture.kernels) {
     return empty(
@@ -23,8 +33,7 @@ export default async function model(parameters, capture) {
   }
   const { examples, notices } = await get("model");
   const phases = Object.keys(examples);
-  const usual = phases.includes("decode") ? "decode" : phases[0];
-  const phase = parameters.has("step") ? null : (parameters.get("phase") ?? usual);
+  const phase = parameters.has("step") ? null : (parameters.get("phase") ?? usualPhase(phases));
   const selection = { ...picked("rank", "step"), phase: capture.steps ? phase : null };
   const compares = capture.baseline && !isOn("alone");
   const head = row(
@@ -38,8 +47,7 @@ export default async function model(parameters, capture) {
     ),
   );
   const wanted = { ...selection, alone: !compares };
-  const asked = ["module", "layer"].map((by) => get("modules", { ...wanted, by }));
-  const found = await Promise.all(asked).catch((error) => error);
+  const found = await tables(wanted).catch((error) => error);
   if (found instanceof Error) return [head, el("section.card", problem(found))];
   const [modules, cells] = [found[0], comparable(found[1].filter((each) => each.layer != null))];
   const csv = (by) =>

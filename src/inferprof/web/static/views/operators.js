@@ -1,7 +1,7 @@
 // Kernels in groups and one by one.
 
 import { go, here, hereWithEvent, isOn, parameters, picked } from "../address.js";
-import { get } from "../api.js";
+import { get, getReady } from "../api.js";
 import { loadPlotly } from "../chart.js";
 import { checkbox, choice, narrowing, tabs } from "../controls.js";
 import { kernelKey } from "../details.js";
@@ -110,6 +110,7 @@ const callRows = (wanted) =>
     const own = columns.filter((name) => !/^(baseline_|diff_|suspect_counters|level)/.test(name));
     const link = (call) => call.start_us != null && hereWithEvent(kernelKey(call));
     const sort = wanted.alone ? "duration_us" : "diff_duration_us";
+    if (!wanted.alone) getReady("calls-ready", wanted);
     const names = [...new Set([...CALL_LEADERS, ...own])];
     return table(...withSides(names, 1, rows, { link, sort }));
   });

@@ -6,7 +6,7 @@ import { atEnd, el, problem, row } from "../dom.js";
 import { downloadLink } from "../download.js";
 import { targetPickers } from "../parts/target-pickers.js";
 
-export default async function overview(_, capture) {
+export default async function overview(parameters, capture) {
   const found = await get("overview").catch((error) => error);
   const refused = found instanceof Error;
   const save = el("a.button", { href: apiUrl("report.html"), download: "" }, "Save as HTML");
@@ -15,6 +15,10 @@ export default async function overview(_, capture) {
   if (refused) {
     refuseSetup();
     return [head, el("section.card", problem(found))];
+  }
+  if (capture.kernels && parameters.has("chip")) {
+    // Nothing is kept for another chip yet, and the report links to the Model page first.
+    import("./model.js").then(({ fetchAhead }) => fetchAhead(capture)).catch(() => {});
   }
   const report = el("div.stack");
   report.innerHTML = found.html; // Our own template, which escapes the capture's text.

@@ -1,0 +1,44 @@
+"""Work that a page starts while the user chooses, so that the choice is answered sooner."""
+
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+
+from fastapi import APIRouter, Response
+
+from inferprof.api.replay import prepare_whatif
+from inferprof.system.databases import start_ahead
+from inferprof.web import html_report
+from inferprof.web.routes.answers import as_json
+from inferprof.web.routes.operators import Selectors
+from inferprof.web.routes.parameters import TheBaseline, TheExplorer, TheWorkspace
+
+router = APIRouter()
+
+
+@router.get("/ready")
+def for_another_chip(workspace: TheWorkspace, explorer: TheExplorer) -> Response:
+    """Loads all that the next report shares with this one."""
+    with ThreadPoolExecutor(1) as beside:
+        report = beside.submit(explorer.report)
+        html_report.overview(workspace.report(explorer))
+        import_module("inferprof.views.kernels.costs")  # Cached limits need no planner.
+        explorer.prepare_for_other_chips()
+    report.result()
+    start_ahead()
+    return as_json({})
+
+
+@router.get("/whatif-ready")
+def for_a_change(explorer: TheExplorer) -> Response:
+    prepare_whatif(explorer)
+    return as_json({})
+
+
+@router.get("/calls-ready")
+def for_another_order(
+    explorer: TheExplorer, baseline: TheBaseline, selectors: Selectors
+) -> Response:
+    """The page that the user reads may have been kept, so that nothing is paired yet."""
+    if baseline:
+        explorer.prepare_pairs(baseline, **selectors)
+    return as_json({})
