@@ -26,7 +26,7 @@ class Table:
         """Hold `rows` in memory. The columns default to every key, in order of appearance."""
         held = list(rows)
         names = list(columns or dict.fromkeys(key for row in held for key in row))
-        return cls(names, lambda: ([row.get(name) for name in names] for row in held))
+        return cls(names, lambda: (list(map(row.get, names)) for row in held))
 
     @classmethod
     def of(cls, row_type: type, rows: Iterable[Mapping[str, Any]]) -> "Table":

@@ -171,6 +171,17 @@ class Views:
         path = self.capture.derive(identity, write)
         return computed[0] if computed else cast("T", pickle.loads(path.read_bytes()))
 
+    def stored(self, query: str) -> str:
+        """A query over the same rows, which stay in the cache unless the capture is small."""
+        if self.capture.is_small:
+            return query
+
+        def write(path: Path) -> None:
+            with self.cursor(query) as cursor:
+                cursor.execute(f"COPY ({query}) TO {literal(str(path))} ({PARQUET_OPTIONS})")
+
+        return read_parquet([self.capture.derive([query, *self.identity_for(query)], write)])
+
     def _store(self, view: View, path: Path) -> None:
         # A user waits for what is written for each chip, unless it has a row for each kernel.
         is_awaited = "target" in view.depends_on and "id" not in view.columns

@@ -19,6 +19,7 @@ from inferprof.analysis.kernels.executions import (
     require_rows,
     selected_groups,
     selects_whole_groups,
+    with_column,
 )
 from inferprof.analysis.kernels.selection import KernelQuery
 from inferprof.analysis.tables.choices import Sort
@@ -80,7 +81,7 @@ def prepare_pairs(views: Views, wanted: KernelQuery, baseline: Views) -> None:
         paired(views, baseline, executions(wanted, ()))
         for side in (views, baseline):
             recent_figures(side)("duration_us")
-            side.cursor(executions(wanted)).close()
+            side.cursor(f"{executions(wanted)} {with_column(side, 'limit_us')}").close()
 
 
 def _compared_calls(views: Views, wanted: KernelQuery, baseline: Views) -> Table:

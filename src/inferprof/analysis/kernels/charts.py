@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from inferprof.analysis.kernels.executions import selected_groups
+from inferprof.analysis.kernels.executions import stored_groups
 from inferprof.analysis.kernels.selection import KernelQuery
 from inferprof.limits.chips import Chip
 from inferprof.views import Views
@@ -24,7 +24,7 @@ def operator_charts(views: Views, wanted: KernelQuery) -> dict[str, Any]:
             CASE WHEN placed THEN sum(flops) / sum(moved_bytes) END AS flops_per_byte,
             CASE WHEN placed THEN sum(flops) / total_us * 1e6 END AS flops_per_s
         FROM (SELECT *, flops > 0 AND moved_bytes > 0 AND total_ns > 0 AS placed
-            FROM ({selected_groups(wanted)}))
+            FROM ({stored_groups(views, wanted)}))
         GROUP BY 1, 2, 3, 4, placed ORDER BY total_us DESC, 1, 4"""
     )
     distinct_chips = dict.fromkeys(each.chip for each in chips(views).values())

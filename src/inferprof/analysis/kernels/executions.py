@@ -94,6 +94,12 @@ def selected_groups(wanted: KernelQuery) -> str:
     return filtered(replace(wanted.selection, step=None).of_groups(groups), others)
 
 
+def stored_groups(views: Views, wanted: KernelQuery) -> str:
+    """As `selected_groups`. Each chart, grouping and order shares one pass over the kernels."""
+    groups = selected_groups(wanted)
+    return groups if selects_whole_groups(wanted) else views.stored(groups)
+
+
 def selects_whole_groups(wanted: KernelQuery) -> bool:
     return wanted.selection.step is None and {each.column for each in wanted.filters} <= _OF_GROUPS
 

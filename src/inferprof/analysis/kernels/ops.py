@@ -4,7 +4,7 @@ from inferprof.analysis.kernels.columns import Cells, compared, listed, order_cl
 from inferprof.analysis.kernels.executions import (
     LIMIT_FIGURES,
     require_rows,
-    selected_groups,
+    stored_groups,
 )
 from inferprof.analysis.kernels.selection import KernelQuery, Selection
 from inferprof.errors import one_of
@@ -59,7 +59,7 @@ def _records(views: Views, key: str) -> bool:
 
 def _groups(views: Views, keys: Cells, wanted: KernelQuery) -> str:
     """A group's limit is that of its kernels that have one, which took `limited_us`."""
-    whole_ns = f"SELECT sum(total_ns) FROM ({selected_groups(KernelQuery(wanted.selection))})"
+    whole_ns = f"SELECT sum(total_ns) FROM ({stored_groups(views, KernelQuery(wanted.selection))})"
     query = f"""
         SELECT {listed(keys)}, sum(count)::BIGINT AS count, sum(total_ns) / 1000 AS total_us,
             total_us / sum(count) AS avg_us, min(min_ns) / 1000 AS min_us,
@@ -73,7 +73,7 @@ def _groups(views: Views, keys: Cells, wanted: KernelQuery) -> str:
                 ELSE max(bound) END AS bound,
             CASE WHEN min(plan) = max(plan) THEN min(plan) END AS plan,
             max(limit_note) AS limit_note
-        FROM ({selected_groups(wanted)}) GROUP BY {", ".join(keys.values())}"""
+        FROM ({stored_groups(views, wanted)}) GROUP BY {", ".join(keys.values())}"""
     whole_classes = {*keys.values(), *(each.column for each in wanted.filters)} == {"class"}
     has_model = views.target.model is not None or "model_config" in views.metadata
     return _with_class_limits(query, wanted.selection) if whole_classes and has_model else query
