@@ -9,7 +9,6 @@ import inferprof
 from inferprof.limits.chips import load_chip
 from inferprof.limits.layout import Layout
 from inferprof.limits.model import Config, Dtypes
-from inferprof.readers.metrics import saved
 from inferprof.readers.metrics.scrape import parse
 from inferprof.serving.live.figures import Monitor
 from inferprof.serving.live.limit import DecodeLimit
@@ -231,8 +230,8 @@ def test_a_whole_answer_needs_no_final_line_break(tmp_path, stripped):
 
 def test_two_engines_share_vllms_block_count_and_the_peak_is_the_fuller_one_s(tmp_path):
     sizes = [f'vllm:cache_config_info{{engine="{at}",num_gpu_blocks="2000"}} 1' for at in (0, 1)]
-    answers = ([f"# scraped_ns {at}", *vllm(at), *vllm(at, engine=1), *sizes] for at in (1, 2))
-    (tmp_path / "metrics").write_text("".join(f"{line}\n" for each in answers for line in each))
+    saved = ([f"# scraped_ns {at}", *vllm(at), *vllm(at, engine=1), *sizes] for at in (1, 2))
+    (tmp_path / "metrics").write_text("".join(f"{line}\n" for each in saved for line in each))
     write_benchmark(tmp_path / "result.json", [100])
     profile = inferprof.open(tmp_path)
     # One engine is 20% full, and the other 60%.
@@ -240,6 +239,14 @@ def test_two_engines_share_vllms_block_count_and_the_peak_is_the_fuller_one_s(tm
     assert profile.report()["requests"]["kv_cache"] == pytest.approx(expected)
     load = profile.sql("SELECT value FROM server_load WHERE name = 'kv_share'")
     assert [row["value"] for row in load] == pytest.approx([0.4, 0.4])
+
+
+def test_an_engine_that_reports_late_does_not_enlarge_the_other_s_cache(tmp_path):
+    size = 'vllm:cache_config_info{engine="0",num_gpu_blocks="2000"} 1'
+    lines = ["# scraped_ns 1", *vllm(1), size, "# scraped_ns 2", *vllm(2), *vllm(2, engine=1), size]
+    (tmp_path / "metrics").write_text("\n".join([*lines, ""]))
+    query = "SELECT DISTINCT value FROM counters WHERE name = 'kv_blocks_total'"
+    assert list(inferprof.open(tmp_path).sql(query)) == [{"value": 1000}]
 
 
 def test_mindie_counts_its_failures_apart_from_its_successes(tmp_path):
@@ -254,7 +261,7 @@ def test_mindie_counts_its_failures_apart_from_its_successes(tmp_path):
 
 
 def test_an_answer_beyond_the_limit_is_refused(tmp_path, cli, monkeypatch):
-    monkeypatch.setattr(saved, "MAX_SCRAPE_BYTES", 100)
+    monkeypatch.setattr("inferprof.readers.metrics.answers.MAX_SCRAPE_BYTES", 100)
     (tmp_path / "metrics").write_text("\n".join(vllm(1)))
     run = cli("report", tmp_path)
     assert (run.status, "over 100 bytes" in run.err) == (2, True)
