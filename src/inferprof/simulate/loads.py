@@ -85,8 +85,7 @@ class Dispatcher:
         numbers = count()
 
         def sent(turn: int, now_us: float) -> Flight:
-            flight = _flight(case, next(numbers), now_us)
-            flight.turn = turn
+            flight = Flight(now_us, *_lengths(case, next(numbers)), turn=turn, ready_us=now_us)
             return pool.read(flight) if pool else flight
 
         def follow(ended: Flight) -> Flight | None:
@@ -152,21 +151,17 @@ def _split(groups: int, clients: int, part: float) -> list[tuple[int, int]]:
     return [(len(range(at, groups, simulated)), clients) for at in range(simulated)]
 
 
-def _flight(case: Case, number: int, arrival_us: float) -> Flight:
-    """Lengths come from an even sequence, so that a few requests cover their range."""
+def _lengths(case: Case, number: int) -> tuple[int, int, int]:
+    """In, out and cached. Answers follow an even sequence, so that a few cover their range."""
     assert case.input_len and case.output_len
     spread = OUTPUT_SPREAD * (2 * ((0.5 + number * _GOLDEN_RATIO) % 1) - 1)
     output_tokens = max(round(case.output_len * (1 + spread)), 1)
-    cached = int(case.prefix_hit * case.input_len)
-    return Flight(arrival_us, case.input_len, output_tokens, cached, ready_us=arrival_us)
+    return case.input_len, output_tokens, int(case.prefix_hit * case.input_len)
 
 
 def _random_arrivals(case: Case, rate: float, number: int) -> list[Arrival]:
     generator = random.Random(0)
     gaps = [generator.expovariate(1) for _ in range(number)]
     scale_ms = 1e3 * number / rate / sum(gaps)
-    flights = (_flight(case, at, 0) for at in range(number))
-    return [
-        Arrival(start * scale_ms, each.input_tokens, each.output_tokens, each.cached_tokens)
-        for start, each in zip(accumulate(gaps), flights, strict=True)
-    ]
+    starts_ms = (start * scale_ms for start in accumulate(gaps))
+    return [Arrival(start_ms, *_lengths(case, at)) for at, start_ms in enumerate(starts_ms)]

@@ -4,13 +4,13 @@ Its policy is that of the engine's scheduler, and a test holds them to the same 
 first served, one token budget for decodes and chunks of prompts, and the newest request preempted.
 """
 
+from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
 from itertools import count
 from math import ceil, inf
-from operator import itemgetter
 from typing import NamedTuple
 
 from inferprof.limits.model import Requests
@@ -19,6 +19,7 @@ Timer = Callable[[Requests, int, float], float]
 """A step's microseconds from its prompts, its decoding requests and the sum of their contexts."""
 
 _NO_PROMPTS = Requests()
+_NO_FLIGHTS: Sequence["Flight"] = ()
 _LONGEST_RUN = 1024
 """Of steps that are costed as one, at their mean context."""
 
@@ -84,7 +85,8 @@ class Scheduler:
         self._coming: list[tuple[float, int, Flight]] = []
         self._waiting: deque[Flight] = deque()
         self._prefilling: deque[Flight] = deque()
-        self._decoding: list[tuple[float, int, Flight]] = []  # by when they end
+        self._decoding: list[tuple[float, int, Flight]] = []  # sorted by when they end
+        self._by_age: dict[int, float] = {}  # the same ends, by when they began to decode
         self._decoded = 0.0  # the tokens that a request decoding from the start would have
         self._contexts = self._held = 0.0
 
@@ -114,7 +116,8 @@ class Scheduler:
             self._step()
             yield self._now_us
             while self._decoding and self._decoding[0][0] <= self._decoded + 1e-9:
-                flight = heappop(self._decoding)[2]
+                _, number, flight = self._decoding.pop(0)
+                del self._by_age[number]
                 self._leave(flight)
                 flight.end_us, flight.end_run = self._now_us, len(self.runs)
                 self.finished.append(flight)
@@ -122,45 +125,47 @@ class Scheduler:
                     heappush(self._coming, (following.ready_us, next(self._order), following))
 
     def _step(self) -> None:
-        policy = self._policy
+        policy, decoding = self._policy, self._decoding
         growth = 0 if policy.reserves_output else policy.tokens_per_decode
-        while len(self._decoding) > 1 and self._free() < growth * len(self._decoding):
+        while (running := len(decoding)) > 1 and self._free() < growth * running:
             self._preempt()
-        shared = 0 if policy.prefill_first else len(self._decoding) * (policy.draft_tokens + 1)
-        prefill, read = self._chunks(policy.max_step_tokens - shared)
-        decodes = 0 if prefill.tokens and policy.prefill_first else len(self._decoding)
-        steps = 1 if prefill.tokens or not decodes else self._quiet_steps(growth)
+        prefill, read = _NO_PROMPTS, _NO_FLIGHTS
+        if self._waiting or self._prefilling:
+            shared = 0 if policy.prefill_first else running * (policy.draft_tokens + 1)
+            prefill, read = self._chunks(policy.max_step_tokens - shared)
+            running = len(decoding)
+        has_prompts = prefill is not _NO_PROMPTS
+        decodes = 0 if has_prompts and policy.prefill_first else running
+        steps = 1 if has_prompts or not decodes else self._quiet_steps(decodes, growth)
         tokens = steps * policy.tokens_per_decode
-        if decodes or prefill.tokens:
+        if decodes or has_prompts:
             kv_tokens = decodes and self._contexts + decodes * (tokens - tokens / steps) / 2
             step_us = self._timer(prefill, decodes, kv_tokens)
             self.runs.append(Run(steps, step_us, prefill, decodes, kv_tokens))
             self._now_us += steps * step_us
-            self.stalled_us += (len(self._decoding) - decodes) * step_us
+            self.stalled_us += (running - decodes) * step_us
         if decodes:
             self._decoded += tokens
             self._contexts += decodes * tokens
             self._held += decodes * steps * growth
-        self.peak_kv_tokens = max(self.peak_kv_tokens, self._held)
+        if self._held > self.peak_kv_tokens:
+            self.peak_kv_tokens = self._held
         for flight in read:
             self._start_decoding(flight)
 
-    def _quiet_steps(self, growth: float) -> int:
+    def _quiet_steps(self, decodes: int, growth: float) -> int:
         """Until a request ends or arrives, or the cache is full."""
-        decodes = len(self._decoding)
         left = (self._decoding[0][0] - self._decoded) / self._policy.tokens_per_decode
         steps: float = min(ceil(left - 1e-9), _LONGEST_RUN)
         if growth and decodes > 1:
             steps = min(steps, self._free() / (growth * decodes))
-        if self._coming and not self._waiting:
+        if steps >= 2 and self._coming and not self._waiting:
             step_us = self._timer(_NO_PROMPTS, decodes, self._contexts)
             steps = min(steps, ceil((self._coming[0][0] - self._now_us) / step_us))
         return max(int(steps), 1)
 
     def _chunks(self, budget: int) -> tuple[Requests, list[Flight]]:
         """The parts of prompts in the next step, and the requests whose prompts they end."""
-        if not self._waiting and not self._prefilling:
-            return _NO_PROMPTS, []
         requests = tokens = 0
         kv_tokens = pairs = 0.0
         read: list[Flight] = []
@@ -174,7 +179,7 @@ class Scheduler:
             kv_tokens += flight.computed
             if flight.computed >= length:
                 read.append(self._prefilling.popleft())
-        return Requests(requests, tokens, kv_tokens, pairs), read
+        return Requests(requests, tokens, kv_tokens, pairs) if tokens else _NO_PROMPTS, read
 
     def _admit(self, read: int) -> bool:
         """Let in the requests that can decode at once, up to the first with a prompt to read."""
@@ -184,10 +189,11 @@ class Scheduler:
                 self.short_of_slots = True
                 return False
             # The others' next tokens come first.
-            if running and self._room(flight) + running > self._free():
+            if (room := self._room(flight)) + running > self._free() and running:
                 self.short_of_kv = True
                 return False
-            self._held += self._room(self._waiting.popleft())
+            self._waiting.popleft()
+            self._held += room
             if not flight.prefilled:
                 flight.computed = min(flight.cached_tokens, flight.input_tokens - 1)
                 self._prefilling.append(flight)
@@ -203,7 +209,8 @@ class Scheduler:
         self._held += self._room(flight)
         self._contexts += flight.input_tokens + flight.generated
         end = self._decoded + flight.output_tokens - flight.generated
-        heappush(self._decoding, (end, next(self._order), flight))
+        self._by_age[number := next(self._order)] = end
+        insort(self._decoding, (end, number, flight))
 
     def _leave(self, flight: Flight) -> None:
         flight.generated += self._decoded - flight.since
@@ -215,10 +222,8 @@ class Scheduler:
             flight = self._prefilling.pop()
             self._held -= self._room(flight)
         else:
-            newest = max(self._decoding, key=itemgetter(1))
-            self._decoding.remove(newest)
-            heapify(self._decoding)
-            self._leave(flight := newest[2])
+            newest, end = self._by_age.popitem()
+            self._leave(flight := self._decoding.pop(bisect_left(self._decoding, (end, newest)))[2])
         self._waiting.appendleft(flight)
         self.preemptions += 1
         self.short_of_kv = True

@@ -1,7 +1,7 @@
 """A step's time, quickly: each part of the cost model is evaluated on a grid and interpolated."""
 
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, lru_cache
 from math import log2
 
 from inferprof.limits.model import Batch, Requests
@@ -9,6 +9,7 @@ from inferprof.simulate.constants import Constants
 from inferprof.simulate.terms import EAGER, StepTerms, Term, total_us
 
 _CONTEXT_STEPS_PER_DOUBLING = 8
+_PREFILLS_KEPT = 4096
 
 
 @cache
@@ -47,6 +48,7 @@ class StepTimer:
         self._draft = summed(lambda requests: terms.draft(requests, draft_tokens))
         self._decoding_at = cache(lambda context: summed(lambda n: self._decoding(n, context)))
         self._prompts = cache(self._prompts_us)
+        self._of_prefill = lru_cache(_PREFILLS_KEPT)(self._prefill_us)
 
     def __call__(self, prefill: Requests, decodes: int, kv_tokens: float) -> float:
         """In microseconds. `kv_tokens` is the sum of the decoding requests' contexts."""
@@ -60,9 +62,11 @@ class StepTimer:
             step_us += short_us + (long_us - short_us) * (context / low - 1) + self._draft(decodes)
         if not prefill.tokens:
             return step_us
-        requests, new, seen, pairs = prefill
-        step_us += self._prompts(requests, _rounded(new), _rounded(seen), _rounded(pairs))
-        return max(step_us + self._waiting(new), self._eager_us)
+        return max(step_us + self._of_prefill(prefill), self._eager_us)
+
+    def _prefill_us(self, prefill: Requests) -> float:
+        requests, *sizes = prefill
+        return self._prompts(requests, *map(_rounded, sizes)) + self._waiting(prefill.tokens)
 
     def _decoding(self, requests: int, context: int) -> Iterable[Term]:
         seen = requests * max(context, self._verified)

@@ -23,7 +23,8 @@ def read(source: Source, part: Part, *, gauges: bool = True) -> None:
         part.format = "the server's settings"
         return
     part.format = f"{first.server} metrics"
-    whole, before, lost, caches = None, None, 0, []
+    whole, before, lost = None, None, 0
+    caches: list[Scrape] = []
     for scrape in chain([first], scrapes):
         period = before and Period.between(before, scrape)
         whole = whole.then(period) if whole and period else period
