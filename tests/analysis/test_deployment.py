@@ -4,6 +4,7 @@ import json
 
 import pytest
 from support.kineto import Kineto, picked, views_of
+from support.layers import DENSE, numbered, write_replays
 from support.limits import toy_chip, toy_model
 from support.runs import write_benchmark
 from support.service_files import event, write_raw
@@ -46,6 +47,13 @@ def test_speculation_pays_if_its_tokens_outweigh_the_draft(tmp_path, rounds, pay
     # Reading the weights takes nearly all the time, for 2 tokens as for 6.
     assert found["speedup"] == pytest.approx(3 / rounds, rel=0.02)
     assert ("It pays" in deployment_lines(views)[1]) == pays
+
+
+def test_a_draft_model_that_no_range_marks_is_found_among_the_modules(tmp_path):
+    step = numbered([DENSE] * 3) + numbered([DENSE]) * 2
+    trace = write_replays(tmp_path / "t.json", [step] * 3, "execute_context_0(0)_generation_2(6)")
+    # A layer takes 206 us, and 117 us lie around the layers of a pass.
+    assert deployment(views_of(trace))["speculation"]["draft_us"] == 2 * (206 + 117)
 
 
 def test_without_the_prompts_steps_accepted_tokens_follow_from_tpot(tmp_path):

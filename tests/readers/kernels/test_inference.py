@@ -90,6 +90,13 @@ def test_a_draft_stays_in_its_step_where_only_its_embedding_has_a_name(tmp_path)
     assert picked(profile.sql(firsts), "name") == [("Cast",)] * 3
 
 
+def test_the_passes_of_a_draft_model_are_no_steps_of_their_own(tmp_path):
+    whole = [*step(layers=6), "Reject", *step(layers=2) * 3]
+    sizes = picked(opened(tmp_path, *[whole] * 5).steps(), "kernels")
+    # Kernels do not tell whether a round begins with its drafts, so the two ends may be left out.
+    assert sizes in ([(len(whole),)] * 4, [(len(whole),)] * 5)
+
+
 def test_steps_cut_by_the_ends_of_the_recording_are_left_out(tmp_path):
     profile = opened(tmp_path, step()[10:], step(), step(), step(), step()[:12])
     assert picked(profile.steps(), "kernels") == [(29,)] * 3

@@ -12,6 +12,7 @@ from support.layers import (
     FLASH,
     MLP,
     NORM,
+    OPENING,
     ROPE,
     ROUTED,
     TOP_K,
@@ -104,7 +105,17 @@ FIRST_MAMBA = [
     *(*MAMBA[:2], named("linear_attention", "_causal_conv1d_update_kernel")),
     *(gemm("linear_attention"), NORM, gemm("linear_attention"), *MAMBA[2:]),
 ]
-DRAFT_PASS = [(None, named("draft", kernel[0])) for _, kernel in numbered([DENSE])]
+DRAFT_PASS = [*OPENING, *DENSE, *CLOSING]
+EMBED = named("embedding", "embedding_kernel")
+# As vLLM runs them: EAGLE with no norm before its attention or its head, and Medusa's heads.
+EAGLE = [EMBED, gemm("fc"), *ATTENTION[1:], *MLP, *CLOSING[1:]]
+MEDUSA = [*[gemm("block"), ACT] * 3, *[gemm("head")] * 3, *[CLOSING[-1]] * 3]
+
+
+def drafting(kernels):
+    return [(None, named("draft", kernel[0])) for kernel in kernels]
+
+
 UPLOAD = named("copy", "Memcpy HtoD (Pinned -> Device)")
 
 STAGES = [
@@ -182,7 +193,11 @@ CASES = {
         [[*DENSE[:4], named("attention", "flash::prepare_varlen_num_blocks"), *DENSE[4:]]] * 3,
         closing=[*CLOSING, named("sampling", "_prepare_attn_inputs_kernel")],
     ),
-    "a draft model with no marks": numbered([DENSE] * 3) + DRAFT_PASS * 2,
+    "a draft model with no marks": numbered([DENSE] * 3) + drafting(DRAFT_PASS * 2),
+    "EAGLE": numbered([DENSE] * 3, [EMBED]) + drafting(EAGLE * 3),
+    "EAGLE before the verification": drafting(EAGLE * 2) + numbered([DENSE] * 3, [EMBED]),
+    "EAGLE-3": numbered([DENSE] * 3, [EMBED]) + drafting([gemm("fc"), *EAGLE * 2]),
+    "Medusa": numbered([DENSE] * 3) + drafting(MEDUSA),
     "weights that are fetched from the host": numbered([[*ATTENTION, UPLOAD, *MLP]] * 3),
     "dense": numbered([DENSE] * 4),
     "a split K in some layers": numbered([DENSE, SPLIT_K, DENSE, SPLIT_K]),

@@ -40,6 +40,8 @@ class Speculation(TypedDict):
 def speculation(views: Views) -> Speculation | None:
     if not (steps := _speculating_steps(views)):
         return None
+    if not any(step["draft_us"] for step in steps):
+        steps = _with_drafts_found(views, steps)
     step_us = fmean(step["duration_us"] or 0 for step in steps)
     draft_us = fmean(step["draft_us"] or 0 for step in steps) or None
     counted = [step for step in steps if step["decode_tokens"] and step["requests"]]
@@ -80,6 +82,16 @@ def _speculating_steps(views: Views) -> list[TimedStep]:
         return found
     # An unmarked search that finds no draft leaves a plain step, whose token counts as accepted.
     return [step for step in decodes if step["rank"] == found[0]["rank"]]
+
+
+def _with_drafts_found(views: Views, steps: list[TimedStep]) -> list[TimedStep]:
+    """No range marks a draft model, but the order of the kernels may show it."""
+    if not views.capture.has_files("kernels"):
+        return steps
+    query = f"""SELECT device, step, duration_ns / 1000 FROM module_times
+        WHERE rank = {steps[0]["rank"]} AND module = 'draft'"""
+    drafts_us = {(device, step): time_us for device, step, time_us in views.table(query).rows()}
+    return [step | {"draft_us": drafts_us.get((step["device"], step["step"]))} for step in steps]
 
 
 def _speculates(step: TimedStep) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferprof.views.modules import sections
+from inferprof.views.modules.drafts import with_drafts
 from inferprof.views.modules.gaps import Gap, Place, Section, Style, cut, input_matmuls
 from inferprof.views.modules.names import CODES, OTHER
 from inferprof.views.modules.neighbours import settled
@@ -62,6 +63,7 @@ class Labels(NamedTuple):
 def label_step(roles: str, streams: bytes, hints: Hints) -> Labels:
     """For kernels in the order of their launches."""
     roles = settled(roles)
+    roles = with_drafts(roles, _mixers(roles))
     letters, lanes = (np.frombuffer(each, np.uint8) for each in (roles.encode(), streams))
     working = np.unique(lanes[_among(letters, _WORKING)])
     # A stream with only odd jobs, such as preparing the next batch, is no part of a layer.
