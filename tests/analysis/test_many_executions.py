@@ -73,3 +73,9 @@ def test_groups_add_up_the_selected_executions(runs, wanted):
     assert {name: row["count"] for name, row in groups.items()} == counts
     assert {name: row["total_us"] for name, row in groups.items()} == pytest.approx(times_us)
     assert {name: row["limit_us"] or 0 for name, row in groups.items()} == pytest.approx(limits_us)
+
+
+def test_a_baseline_s_wrong_chip_is_refused_before_any_row(runs):
+    new, old = runs
+    with pytest.raises(inferprof.InputError, match="nope"):
+        new.calls(baseline=old.as_baseline_of(new, chip="nope"), step=1)

@@ -3,7 +3,7 @@ import json
 import pytest
 from support.kineto import Kineto
 from support.layers import DENSE, numbered, write_replays
-from support.limits import CHIP, step_name, toy_model
+from support.limits import CHIP, H100, step_name, toy_model
 
 import inferprof
 from inferprof.engine.demo import SHIPPED_RECORDING
@@ -165,3 +165,26 @@ def test_calibrate_fits_a_captures_steps(cli, folder):
     load = {"concurrency": 4, "input_len": 3500, "output_len": 1000}
     (row,) = inferprof.predict(model=toy_model(folder), chip=folder / "mine.toml", **load)
     assert 1e3 * row["predicted_tpot_ms"] == pytest.approx(STEP_US, rel=0.05)
+
+
+def test_one_more_request_beside_a_long_prompt_adds_one_token_s_work(tmp_path):
+    mixed = step_name([(2048, 2048)], [1000] * 64)
+    trace = write_replays(tmp_path / "trace.json", [numbered([DENSE] * 2)] * 3, mixed)
+    profile = inferprof.open(
+        trace, model=toy_model(tmp_path), chip=chip_file(tmp_path / "chip.toml", 0.1)
+    )
+    assert 1 < ratios(profile, {"batch": 65})["norm"] <= 2113 / 2112 + 1e-9
+
+
+def test_merged_steps_keep_their_contexts_and_their_usual_times(tmp_path, monkeypatch):
+    def assumptions(name, mark):
+        slow = [(n, m, us * (20 if m == "attention" else 1)) for n, m, us in DENSE]
+        steps = [numbered([slow if at == 2 else DENSE] * 2) for at in range(5)]
+        trace = write_replays(tmp_path / f"{name}.json", steps, mark, deviceProperties=[H100])
+        model = toy_model(tmp_path, max_position_embeddings=4096)
+        return inferprof.whatif(inferprof.open(trace, model=model), chip="h200").assumptions
+
+    marks = {"known": step_name(contexts=[4090] * 67), "unknown": "step[DECODE bs=8]"}
+    apart = [assumptions(*each) for each in marks.items()]
+    monkeypatch.setattr("inferprof.analysis.whatif.measured._MOST_STEPS_APART", 0)
+    assert [assumptions(*each) for each in marks.items()] == apart

@@ -274,7 +274,7 @@ def test_merged_steps_count_as_often_as_they_ran(tmp_path, monkeypatch, stages, 
     for merged, row in zip(inferprof.whatif(profile, changes), apart, strict=True):
         assert (merged["phase"], merged["module"]) == (row["phase"], row["module"])
         assert merged["measured_us"] == pytest.approx(row["measured_us"])
-        # Contexts of 440 tokens in all are rounded to 448.
+        # A replay rounds contexts of 440 tokens in all to 448.
         for name in ("predicted_us", "predicted_tpot_ms"):
             assert (merged[name] or 0) == pytest.approx(row[name] or 0, rel=0.02)
 

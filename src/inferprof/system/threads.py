@@ -1,8 +1,10 @@
 """Work on several threads, for libraries that let go of Python's lock."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
+from threading import Lock
 from typing import TypeVar
 
 Given = TypeVar("Given")
@@ -20,3 +22,14 @@ def map_in_order(
             if len(running) > ahead:
                 yield running.popleft().result()
         yield from (future.result() for future in running)
+
+
+def keeping_recent(count: int, compute: Callable[..., Made]) -> Callable[..., Made]:
+    """As `lru_cache`, but a thread waits for another that may be computing the same."""
+    kept, lock = lru_cache(count)(compute), Lock()
+
+    def in_turn(*arguments: Hashable) -> Made:
+        with lock:
+            return kept(*arguments)
+
+    return in_turn

@@ -183,8 +183,9 @@ class Views:
         return read_parquet([self.capture.derive([query, *self.identity_for(query)], write)])
 
     def _store(self, view: View, path: Path) -> None:
-        # A user waits for what is written for each chip, unless it has a row for each kernel.
-        is_awaited = "target" in view.depends_on and "id" not in view.columns
+        # A user waits for what is written for each chip. Only a row for each kernel is too large.
+        has_each_kernel = "id" in view.columns
+        is_awaited = "target" in view.depends_on and not has_each_kernel
         options = PARQUET_OPTIONS + ", COMPRESSION uncompressed" * is_awaited
         with self._rows_of(view) as (cursor, query):
             cursor.execute(f"COPY ({query}) TO {literal(str(path))} ({options})")
@@ -212,7 +213,9 @@ class Views:
                 yield from fetched(cursor.execute(query))
 
         if columns:
-            self.cursor(query).close()  # a wrong target is refused now, and not when rows are read
+            # A wrong target is refused now, and not when rows are read.
+            for views, each in ((self, query), *borrowed.values()):
+                views.cursor(each).close()
             return Table(columns, produce)
         with self._cursor_with(query, borrowed, " LIMIT 0") as cursor:
             return Table(cursor.sql(query).columns, produce)
@@ -227,7 +230,7 @@ class Views:
                 cursor.register(name, result.to_arrow_reader(_ROWS_PER_FETCH))
             yield cursor
 
-    def rows(self, query: str, **tables: "pa.Table | pa.RecordBatchReader") -> list[dict[str, Any]]:
+    def rows(self, query: str, **tables: "pa.Table") -> list[dict[str, Any]]:
         """For use within a module. The query may also name `tables`."""
         with self.cursor(query) as cursor:
             for name, table in tables.items():

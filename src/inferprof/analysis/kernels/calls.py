@@ -81,7 +81,8 @@ def prepare_pairs(views: Views, wanted: KernelQuery, baseline: Views) -> None:
         paired(views, baseline, executions(wanted, ()))
         for side in (views, baseline):
             recent_figures(side)("duration_us")
-            side.cursor(f"{executions(wanted)} {with_column(side, 'limit_us')}").close()
+            for query in (executions(wanted), with_column(side, "limit_us")):
+                side.cursor(query).close()  # The first use of a stored view checks all its bytes.
 
 
 def _compared_calls(views: Views, wanted: KernelQuery, baseline: Views) -> Table:

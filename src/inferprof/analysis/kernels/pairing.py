@@ -2,32 +2,35 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from inferprof.analysis.kernels.executions import WORKERS
 from inferprof.capture.intervals import Integers
-from inferprof.views import Views, cached_per_capture, per_target
+from inferprof.system.threads import keeping_recent
+from inferprof.views import Views, cached_per_capture, per_capture, per_target
 
 ABSENT = -1
-"""In place of an id. An array by id has one more entry at its end, which this reads."""
+"""In place of a row. An array by row has one more entry at its end, which this reads."""
 Figures = NDArray[np.float64]
 
 
 class Series(NamedTuple):
-    """A capture's executions of each name on each rank, in their order."""
+    """A capture's executions of each name on each rank. Rows count through them in order of id."""
 
     keys: NDArray[np.uint64]
     """Rising. The same name on the n-th rank of another capture has the same one."""
     ranks: Integers
     edges: Integers
-    """Where each series begins in `ids`."""
+    """Where each series begins in `rows`."""
+    rows: Integers
+    """Series after series, each in the order of time."""
     ids: Integers
     starts_us: Figures
-    """By id; infinite where it is not known."""
+    """Infinite where it is not known."""
 
 
 class Pairs(NamedTuple):
@@ -47,14 +50,26 @@ def series_of(views: Views) -> Series:
     found = views.arrays(
         f"""SELECT hash(worker, name) AS key, rank, id,
             coalesce((start_ns - origin_ns()) / 1000, 'inf') AS start_us
-        FROM kernels JOIN ({WORKERS}) USING (rank) ORDER BY key, start_ns, id"""
+        FROM kernels LEFT JOIN ({WORKERS}) USING (rank) ORDER BY key, start_ns, id"""
     )
-    keys, ids = found["key"], found["id"]
+    keys, ids = found["key"], np.sort(found["id"])
     edges = np.flatnonzero(np.diff(keys, prepend=keys[:1] + np.uint64(1)))
-    starts_us = np.full(ids.max(initial=0) + 2, np.inf)
-    starts_us[ids] = found["start_us"]
-    narrow_ids = ids.astype(np.min_scalar_type(-len(starts_us)))
-    return Series(keys[edges], found["rank"][edges], edges, narrow_ids, starts_us)
+    rows = _by_id(ids)[found["id"]]
+    starts_us = np.full(len(rows) + 1, np.inf)
+    starts_us[rows] = found["start_us"]
+    return Series(keys[edges], found["rank"][edges], edges, rows, ids, starts_us)
+
+
+@per_capture
+def rows_by_id(views: Views) -> Integers:
+    return _by_id(series_of(views).ids)
+
+
+def _by_id(ids: Integers) -> Integers:
+    """Ids count the host's events too. Zeros that are never written take no memory."""
+    rows: NDArray[Any] = np.zeros(ids.max(initial=0) + 1, np.int32)
+    rows[ids] = np.arange(len(ids), dtype=np.int32)
+    return rows
 
 
 def paired(views: Views, baseline: Views, executions: str) -> Pairs:
@@ -65,13 +80,13 @@ def paired(views: Views, baseline: Views, executions: str) -> Pairs:
 @per_target
 def _recent_pairs(views: Views) -> Callable[[Views, str], Pairs]:
     """A user sorts the same pairs in one way after another."""
-    return lru_cache(2)(partial(_paired, views))
+    return keeping_recent(2, partial(_paired, views))
 
 
 def _paired(views: Views, baseline: Views, executions: str) -> Pairs:
     captures = views, baseline
     with ThreadPoolExecutor() as pool:
-        ids, own_counts = zip(*pool.map(partial(_selected, executions), captures), strict=True)
+        rows, own_counts = zip(*pool.map(partial(_selected, executions), captures), strict=True)
         series = [series_of(views) for views in captures]
         keys = np.union1d(*(each.keys for each in series))
         counts, ranks = np.zeros((2, 2, len(keys)), np.int64)
@@ -79,25 +94,25 @@ def _paired(views: Views, baseline: Views, executions: str) -> Pairs:
             own = keys.searchsorted(each.keys)
             counts[side, own], ranks[side, own] = own_counts[side], each.ranks
         sizes = counts.max(axis=0)
-        new, old = pool.map(partial(_padded, sizes), counts, ids)
+        new, old = pool.map(partial(_padded, sizes), counts, rows)
     # The pairs of a series that lack a new execution have the baseline's rank.
     return Pairs(new, old, _runs(counts[0], sizes).cumsum(), ranks.T.ravel().astype(float))
 
 
 def _selected(executions: str, views: Views) -> tuple[Integers, Integers]:
-    """Their ids by series, and how many each series has."""
+    """Their rows by series, and how many each series has."""
     series = series_of(views)
-    by_id = np.zeros(len(series.starts_us), bool)
+    by_row = np.zeros(len(series.rows), bool)
     for (ids,) in views.batches(f"SELECT id FROM ({executions})"):
-        by_id[ids] = True
-    is_selected = by_id[series.ids]
-    return series.ids[is_selected], np.add.reduceat(is_selected, series.edges, dtype=np.int64)
+        by_row[rows_by_id(views)[ids]] = True
+    is_selected = by_row[series.rows]
+    return series.rows[is_selected], np.add.reduceat(is_selected, series.edges, dtype=np.int64)
 
 
-def _padded(sizes: Integers, counts: Integers, ids: Integers) -> Integers:
+def _padded(sizes: Integers, counts: Integers, rows: Integers) -> Integers:
     is_there = np.repeat(np.tile((True, False), len(sizes)), _runs(counts, sizes))
-    padded = np.full(len(is_there), ABSENT, ids.dtype)
-    padded[is_there] = ids
+    padded = np.full(len(is_there), ABSENT, rows.dtype)
+    padded[is_there] = rows
     return padded
 
 

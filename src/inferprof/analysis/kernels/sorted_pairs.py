@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 
 from inferprof.analysis.kernels.columns import TEXTS, ZERO_WHEN_ABSENT, of_one_side
 from inferprof.analysis.kernels.executions import with_column
-from inferprof.analysis.kernels.pairing import ABSENT, Figures, Pairs, paired, series_of
+from inferprof.analysis.kernels.pairing import ABSENT, Figures, Pairs, paired, rows_by_id, series_of
 from inferprof.analysis.tables.choices import Sort
 from inferprof.capture.database import identifier
 from inferprof.capture.intervals import Integers
+from inferprof.system.threads import keeping_recent
 from inferprof.views import Views, per_target
 
 _Key = Callable[[Integers], Figures]
@@ -38,7 +39,7 @@ def sorted_pairs(
     keys: list[_Key] = [_sort_key(new, old, sort).take, pairs.ranks_of, *starts]
     found = np.sort(_first(count, np.arange(len(new)), keys))
     return [
-        {name: _execution(capture, int(ids[pair])) for name, (capture, ids) in sides.items()}
+        {name: _execution(capture, int(rows[pair])) for name, (capture, rows) in sides.items()}
         for pair in found[np.lexsort([key(found) for key in reversed(keys)])]
     ]
 
@@ -47,16 +48,16 @@ def _values(captures: Sequence[Views], pairs: Pairs, column: str) -> list[Figure
     """Each side's for every pair, or NaN. A text's is its place among those of both sides."""
     with ThreadPoolExecutor() as pool:
         if column in TEXTS:
-            by_id = _text_places(captures, list(pool.map(partial(_ids_by_text, column), captures)))
+            by_row = _text_places(captures, list(pool.map(partial(_ids_by_text, column), captures)))
         else:
-            by_id = list(pool.map(lambda views: recent_figures(views)(column), captures))
-        return list(pool.map(np.take, by_id, (pairs.new, pairs.old)))
+            by_row = list(pool.map(lambda views: recent_figures(views)(column), captures))
+        return list(pool.map(np.take, by_row, (pairs.new, pairs.old)))
 
 
 @per_target
 def recent_figures(views: Views) -> Callable[[str], Figures]:
-    """A column by id. A user tries one filter after another in the same order."""
-    return lru_cache(2)(partial(_figures, views))
+    """A column by row. A user tries one filter after another in the same order."""
+    return keeping_recent(2, partial(_figures, views))
 
 
 def _figures(views: Views, column: str) -> Figures:
@@ -66,7 +67,7 @@ def _figures(views: Views, column: str) -> Figures:
         f"""SELECT id, coalesce({identifier(column)}::DOUBLE, '{absent}')
         FROM ({with_column(views, column)})"""
     ):
-        figures[ids] = values
+        figures[rows_by_id(views)[ids]] = values
     return figures
 
 
@@ -80,9 +81,10 @@ def _ids_by_text(column: str, views: Views) -> pa.Table:
 def _text_places(captures: Sequence[Views], sides: Sequence[pa.Table]) -> list[Figures]:
     texts = pa.concat_tables(sides)["text"].unique().sort()
     found = [np.full_like(series_of(views).starts_us, np.nan) for views in captures]
-    for places, side in zip(found, sides, strict=True):
+    for views, places, side in zip(captures, found, sides, strict=True):
         own, counts = pc.index_in(side["text"], texts), pc.list_value_length(side["ids"])
-        places[pc.list_flatten(side["ids"]).to_numpy()] = np.repeat(own.to_numpy(), counts)
+        rows = rows_by_id(views)[pc.list_flatten(side["ids"]).to_numpy()]
+        places[rows] = np.repeat(own.to_numpy(), counts)
     return found
 
 
@@ -99,14 +101,16 @@ def _sort_key(new: Figures, old: Figures, sort: Sort) -> Figures:
     return key
 
 
-def _starts_us(views: Views, ids: Integers, places: Integers) -> Figures:
-    return series_of(views).starts_us[ids[places]]
+def _starts_us(views: Views, rows: Integers, places: Integers) -> Figures:
+    return series_of(views).starts_us[rows[places]]
 
 
-def _execution(views: Views, identity: int) -> dict[str, Any] | None:
-    start_us = float(series_of(views).starts_us[identity])
-    found = {"identity": identity, "start_us": start_us if start_us < np.inf else None}
-    return None if identity == ABSENT else found
+def _execution(views: Views, row: int) -> dict[str, Any] | None:
+    if row == ABSENT:
+        return None
+    series = series_of(views)
+    start_us = float(series.starts_us[row])
+    return {"identity": int(series.ids[row]), "start_us": start_us if start_us < np.inf else None}
 
 
 def _first(count: int, places: Integers, keys: Sequence[_Key]) -> Integers:

@@ -77,11 +77,10 @@ class ChangedRank:
         return {name: new[name] for name in COLLECTIVES if name in new and name not in old}
 
 
-def require_costs(views: Views, ranks: Sequence[MeasuredRank], key: str) -> Iterator[str]:
-    """Raises if the steps cannot be costed, as a change of `key` needs. Yields what is assumed."""
+def require_costs(views: Views, ranks: Sequence[MeasuredRank], key: str) -> list[str]:
+    """Raises if the steps cannot be costed, as a change of `key` needs. Returns what is assumed."""
     models = served_models(views)
     notices = [each["message"] for each in models.notices]
-    yield from notices
     for rank in ranks:
         if rank.modelled is None:
             model = models.by_rank.get(rank.steps[0].rank)
@@ -90,8 +89,9 @@ def require_costs(views: Views, ranks: Sequence[MeasuredRank], key: str) -> Iter
             raise InputError(f"--set {key} needs the capture's model and chip. {why}")
         if not any(step.batch for step in rank.steps):
             raise InputError(f"--set {key} needs the steps' token counts, which the capture lacks.")
-        if not all(step.batch for step in rank.steps):
-            yield "Steps whose token counts are not recorded are left as they were."
+    if not all(step.batch for rank in ranks for step in rank.steps):
+        notices.append("Steps whose token counts are not recorded are left as they were.")
+    return notices
 
 
 def _on_new_hardware(views: Views, before: Modelled, changes: Changes) -> Modelled:

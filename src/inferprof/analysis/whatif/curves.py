@@ -41,8 +41,7 @@ class Curves:
                 for module, scale in self._scales(batch, before, step.mean_tokens).items():
                     place = round(2 * _place(module, *_size(batch, step.mean_tokens))) / 2
                     key = _key(module, bool(batch.prefill.tokens))
-                    usual_us = (step.medians_us or step.times_us).get(module, 0)
-                    ratios[key][place].append(usual_us / scale)
+                    ratios[key][place].append(step.usual_us.get(module, 0) / scale)
         self._ratios = {
             key: (sorted(by_place), [median(by_place[place]) for place in sorted(by_place)])
             for key, by_place in ratios.items()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from inferprof.analysis.whatif.rounding import with_rounded_contexts
 from inferprof.errors import InputError
-from inferprof.limits.model import Batch
+from inferprof.limits.model import Batch, Requests
 from inferprof.views import Views, cached_per_model
 from inferprof.views.steps.batches import batch_of, has_lengths
 from inferprof.views.steps.rows import timed_steps
@@ -36,6 +36,11 @@ class MeasuredStep(NamedTuple):
     """Of how many steps it is the mean."""
     medians_us: Times | None = None
     """Of those steps, if they are several."""
+
+    @property
+    def usual_us(self) -> Times:
+        """Without the rare slow steps that a mean has."""
+        return self.medians_us or self.times_us
 
     def length_us(self, times_us: Times) -> float:
         """With these times of its modules, which overlap as they did."""
@@ -91,7 +96,7 @@ def _merged(steps: Sequence[MeasuredStep]) -> list[MeasuredStep]:
         batch = step.batch and with_rounded_contexts(step.batch)
         kind = step.rank, step.phase, step.has_lengths, step.mean_tokens, frozenset(step.times_us)
         alike[batch, kind].append(step)
-    return [_mean(group)._replace(batch=batch) for (batch, _), group in alike.items()]
+    return [_mean(group) for group in alike.values()]
 
 
 def _mean(steps: Sequence[MeasuredStep]) -> MeasuredStep:
@@ -102,6 +107,14 @@ def _mean(steps: Sequence[MeasuredStep]) -> MeasuredStep:
     busy_us = fmean(step.length_us(step.times_us) for step in steps) - idle_us
     summed_us = sum(time_us for name, time_us in times_us.items() if name != IDLE)
     exposed_share = busy_us / summed_us if summed_us else 1
+    if batch := steps[0].batch:
+        requests, tokens, *_ = batch.decode
+        kv_tokens = fmean(step.batch.decode.kv_tokens for step in steps if step.batch)
+        batch = batch._replace(decode=Requests.alike(requests, tokens, kv_tokens))
     return steps[0]._replace(
-        times_us=times_us, exposed_share=exposed_share, repeats=len(steps), medians_us=medians_us
+        batch=batch,
+        times_us=times_us,
+        exposed_share=exposed_share,
+        repeats=len(steps),
+        medians_us=medians_us,
     )

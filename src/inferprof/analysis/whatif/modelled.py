@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import lru_cache
 
 from inferprof.analysis.whatif.measured import WHOLE, Times
-from inferprof.analysis.whatif.rounding import rounded, rounded_mean
+from inferprof.analysis.whatif.rounding import neighbours, rounded_mean
 from inferprof.limits.chips import Chip
 from inferprof.limits.collectives import step_collectives
 from inferprof.limits.model import Batch, Model, Requests
@@ -34,18 +34,23 @@ class Modelled:
         return self._of_batch(batch, mean_tokens)
 
     def _times_us(self, batch: Batch, mean_tokens: float | None) -> Times:
-        tokens, sampled_tokens = rounded(batch.tokens), rounded(batch.sampled_tokens)
-        mean = rounded_mean(mean_tokens) if mean_tokens else tokens
-        times = self._by_counts(tokens, sampled_tokens, mean).copy()
+        mean = rounded_mean(mean_tokens) if mean_tokens else None
+        times = self._by_counts(batch.tokens, batch.sampled_tokens, mean).copy()
         for each, layers in self._mixers:
             times[each.module] += layers * reachable_us(each, batch, self.chip)
         return {**times, WHOLE: sum(times.values())}
 
-    def _without_mixers(self, tokens: int, sampled_tokens: int, mean: float) -> Times:
-        times = defaultdict(float, self._by_tokens(tokens, mean) | self._by_samples(sampled_tokens))
+    def _without_mixers(self, tokens: int, sampled_tokens: int, mean: float | None) -> Times:
+        """Planning a matmul is slow, so only round sizes are costed."""
+        parts = [(self._by_tokens(size, mean or size), n) for size, n in neighbours(tokens).items()]
+        parts += [(self._by_samples(size), n) for size, n in neighbours(sampled_tokens).items()]
+        times: Times = defaultdict(float)
+        for times_us, weight in parts:
+            for module, time_us in times_us.items():
+                times[module] += weight * time_us
         if self.model.layout.devices > 1:
             batch = Batch(Requests(sampled_tokens, tokens))
-            for each in step_collectives(self.model, batch, Batch.of_tokens(mean)):
+            for each in step_collectives(self.model, batch, Batch.of_tokens(mean or tokens)):
                 times[each.module] += each.calls * (each.reachable_us(self.chip) or 0)
         return times
 

@@ -94,7 +94,7 @@ def measured_ranks(views: Views) -> list[MeasuredRank]:
 def with_lengths(views: Views, rank: MeasuredRank) -> tuple[MeasuredRank, list[str]]:
     """With a context in the steps that record none, and a sentence on it."""
     unknown = [
-        (step.batch, step.times_us["attention"])
+        (step.batch, step.usual_us["attention"])
         for step in repeated(step for step in rank.steps if not step.has_lengths)
         if step.batch and step.phase == "decode" and "attention" in step.times_us
     ]

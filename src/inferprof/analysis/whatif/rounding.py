@@ -5,10 +5,20 @@ from math import ceil
 from inferprof.limits.model import Batch, Requests
 
 
+def _spacing(count: int) -> int:
+    """Of the numbers around it that have five binary digits."""
+    return 1 << max(count.bit_length() - 5, 0)
+
+
 def rounded(count: int) -> int:
-    """To five binary digits."""
-    dropped = max(count.bit_length() - 5, 0)
-    return round(count / (1 << dropped)) << dropped
+    return round(count / (spacing := _spacing(count))) * spacing
+
+
+def neighbours(count: int) -> dict[int, float]:
+    """The round numbers on either side, each with its weight in a value between them."""
+    below, beyond = divmod(count, spacing := _spacing(count))
+    weights = {below * spacing: 1 - beyond / spacing, (below + 1) * spacing: beyond / spacing}
+    return {size: weight for size, weight in weights.items() if weight}
 
 
 def rounded_mean(tokens: float) -> float:
