@@ -2,6 +2,9 @@
 
 import pytest
 from support.architectures import STEPS, random_model, score
+from support.kineto import Kineto, picked
+
+import inferprof
 
 EXPERTS = {"first_k_dense_replace": 1, "n_group": 1, "topk_group": 1, "num_experts_per_tok": 2}
 MODELS = {
@@ -24,3 +27,16 @@ def test_every_matmul_gets_its_module_and_layer(model_type, tmp_path):
     found = score(model, tmp_path / "trace.json")
     assert (found.steps, found.wrong) == (STEPS, {})
     assert found.known > 0.05
+
+
+def test_the_code_that_a_cpu_s_compiled_graph_runs_itself_is_in_no_module(tmp_path):
+    layer = ("mm", "unified_kv_cache_update", "unified_attention_with_output", "mm", "mm", "mm")
+    trace = Kineto().range("step[DECODE bs=1]", 0, 1000)
+    trace.operator("## Call CompiledFxGraph None ##", 1, 400)
+    for at, name in enumerate(layer * 3):
+        trace.operator(f"{'aten' if name == 'mm' else 'vllm'}::{name}", 10 + 20 * at, 10)
+    trace.operator("aten::mm", 500, 10).operator("aten::argmax", 520, 10)
+    times_us = dict(
+        picked(inferprof.open(trace.save(tmp_path / "t.json")).modules(), "module", "total_us")
+    )
+    assert (times_us["other"], times_us["kv_cache"], times_us["down_proj"]) == (400 - 180, 30, 30)

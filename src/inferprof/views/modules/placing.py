@@ -37,6 +37,7 @@ _BY_OPERATION = " ".join(
 _MATMUL_CALLS = ("aten::mm", "aten::addmm", "aten::bmm", "aten::_scaled_mm")
 # Their places may be alike, where their shapes are not.
 _DOUBTFUL = [CODES[name] for name in (OTHER, "router", "shared_gate_up_proj", "shared_down_proj")]
+_COMPILED_GRAPH = "## Call CompiledFxGraph"
 _EMBEDDING = pa.array(["embedding"])
 _Columns = Mapping[str, NDArray[Any]]
 
@@ -47,6 +48,8 @@ class _Kinds(NamedTuple):
     hashes: NDArray[np.uint64]
     roles: NDArray[np.uint8]
     one_matmul_a_call: NDArray[np.bool_]
+    is_compiled_graph: NDArray[np.bool_]
+    """On a CPU, its own time is that of generated code from all layers."""
     sizes: list[tuple[int, int] | None]
     """A matmul's K and N."""
 
@@ -134,6 +137,7 @@ def _kinds(views: Views) -> _Kinds:
             [role_of[row["class"], row["label"] or "", row["type"]] for row in rows], np.uint8
         ),
         np.array([row["type"] in _MATMUL_CALLS for row in rows], bool),
+        np.array([(row["label"] or "").startswith(_COMPILED_GRAPH) for row in rows], bool),
         [*map(matmul_sizes, rows)] if named_models(views).by_rank else [],
     )
 
@@ -191,6 +195,8 @@ def _place(views: Views, device: _Device, where: str) -> Any:
         known = is_matmul & (by_shape != CODES[OTHER]) & np.isin(module, _DOUBTFUL)
         module[known] = by_shape[known]
     device.frames.apply(module, np.where(kernels["replayed"], -1, kernels["launch_ns"]), is_matmul)
+    is_graph = device.kinds.is_compiled_graph[kind]
+    module[is_graph], layer[is_graph] = CODES[OTHER], NO_LAYER
     layer[np.isin(module, (CODES["vision"], CODES["lm_head"]))] = NO_LAYER
     duration_ns, weight = kernels["duration_ns"], np.ones(len(step))
     if not device.is_cpu and (wrong := misnamed(step, layer, module, duration_ns)).any():
