@@ -49,11 +49,13 @@ def test_speculation_pays_if_its_tokens_outweigh_the_draft(tmp_path, rounds, pay
     assert ("It pays" in deployment_lines(views)[1]) == pays
 
 
-def test_a_draft_model_that_no_range_marks_is_found_among_the_modules(tmp_path):
+def test_a_draft_model_that_no_range_marks_is_found_among_the_modules(tmp_path, cli):
     step = numbered([DENSE] * 3) + numbered([DENSE]) * 2
     trace = write_replays(tmp_path / "t.json", [step] * 3, "execute_context_0(0)_generation_2(6)")
     # A layer takes 206 us, and 117 us lie around the layers of a pass.
     assert deployment(views_of(trace))["speculation"]["draft_us"] == 2 * (206 + 117)
+    limits = ("--model", toy_model(tmp_path, num_hidden_layers=3), "--chip", "h100")
+    assert "and 646.00 us of drafting" in " ".join(cli("report", trace, *limits).out.split())
 
 
 def test_without_the_prompts_steps_accepted_tokens_follow_from_tpot(tmp_path):

@@ -151,12 +151,18 @@ def verdict_sentences(report: Report, *, brief: bool = False) -> Iterator[str]:
             continue
         yield verdict["summary"]
         if (row := phases.get(verdict["phase"])) and row["limit_us"] is not None:
-            draft = f", and {duration(us)} of drafting" if (us := row["median_draft_us"]) else ""
             yield (
                 f"Mean {row['phase']} step: {duration(row['measured_us'])}, "
                 f"limit {duration(row['limit_us'])}{_on_chips(report)} ({_judged(row)})"
-                f"{draft}"
+                f"{_beside_the_model(report, row)}"
             )
+
+
+def _beside_the_model(report: Report, phase: Report) -> str:
+    modules = {row["module"] for row in report["modules"] if row["phase"] == phase["phase"]}
+    work = "the vision encoder" if "vision" in modules else "drafting"
+    work += " and drafting" * ({"vision", "draft"} <= modules)
+    return f", and {duration(phase['apart_us'])} of {work}" if phase["apart_us"] else ""
 
 
 def _judged(phase: Report) -> str:

@@ -42,10 +42,13 @@ def _as_recorded(views: Views) -> list[dict[str, Any]]:
 
 def _against_limit(limits: PhaseLimits | None) -> dict[str, Any]:
     if limits is None or limits["measured_us"] is None or limits["limit_us"] is None:
-        return dict.fromkeys(("measured_us", "limit_us", "efficiency", "bound", "exceeds_limit"))
+        return dict.fromkeys(
+            ("measured_us", "apart_us", "limit_us", "efficiency", "bound", "exceeds_limit")
+        )
     measured_us, limit_us = limits["measured_us"], limits["limit_us"]
     return {
         "measured_us": measured_us,
+        "apart_us": limits["apart_us"],
         "limit_us": limit_us,
         "efficiency": limit_us / measured_us if limit_us <= measured_us else None,
         "exceeds_limit": limits["exceeded"] > 0,

@@ -17,6 +17,8 @@ class PhaseLimits(TypedDict):
     cut: int
     measured_us: float | None
     """This and what follows are of the steps that have both a time and a limit."""
+    apart_us: float | None
+    """What `measured_us` leaves out: a draft model's and a vision encoder's kernels."""
     limit_us: float | None
     bound: str | None
     """That of most steps, or else of the first."""
@@ -32,6 +34,7 @@ def phase_limits(views: Views) -> dict[str, PhaseLimits]:
             count(steps.limit_us) FILTER (NOT has_lengths) AS without_lengths,
             count(*) FILTER (limit_note = 'exceeded') AS exceeded,
             count(*) FILTER (limit_note = 'cut') AS cut,
+            favg(steps.measured_us - model_us) {_HELD} AS apart_us,
             favg(model_us) {_HELD} AS measured_us, favg(steps.limit_us) {_HELD} AS limit_us,
             CASE sign(sum(if(bound = 'compute', 1, -1)) {_HELD})
                 WHEN 1 THEN 'compute' WHEN -1 THEN 'memory'
