@@ -57,6 +57,7 @@ def test_a_page_of_compared_executions_is_that_of_the_whole_table(runs, wanted, 
     assert len(whole) > 10
     monkeypatch.setattr("inferprof.analysis.kernels.calls.MANY_EXECUTIONS", 0)
     monkeypatch.setattr("inferprof.analysis.kernels.calls._PAIRS_KEPT", 5)
+    monkeypatch.setattr("inferprof.analysis.kernels.sorted_pairs._PAIRS_AT_ONCE", 64)
     assert new.count_calls(old, **wanted) == len(whole)
     for start in (0, len(whole) - 7):
         assert list(new.some_calls(range(start, start + 9), old, **wanted)) == whole[start:][:9]

@@ -255,9 +255,11 @@ class Views:
             result = cursor.execute(query) if self.capture.is_small else cursor.sql(query)
             return cast("Mapping[str, NDArray[Any]]", result.fetchnumpy())
 
-    def batches(self, query: str) -> Iterator[list["NDArray[Any]"]]:
+    def batches(self, query: str, **tables: "pa.Table") -> Iterator[list["NDArray[Any]"]]:
         """The columns of many rows at a time, which must have no nulls."""
         with self.cursor(query) as cursor:
+            for name, table in tables.items():
+                cursor.register(name, table)
             for batch in cursor.sql(query).to_arrow_reader(_ROWS_PER_BATCH):
                 yield [column.to_numpy() for column in batch.columns]
 

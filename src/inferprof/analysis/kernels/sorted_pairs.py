@@ -1,13 +1,13 @@
 """A few of millions of compared executions, found by the one column that they are sorted by."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from inferprof.analysis.kernels.columns import TEXTS, ZERO_WHEN_ABSENT, of_one_side
 from inferprof.analysis.kernels.executions import with_column
@@ -15,9 +15,12 @@ from inferprof.analysis.kernels.pairing import ABSENT, Figures, Pairs, paired, r
 from inferprof.analysis.tables.choices import Sort
 from inferprof.capture.database import identifier
 from inferprof.capture.intervals import Integers
+from inferprof.system.resources import usable_cores
 from inferprof.system.threads import keeping_recent
 from inferprof.views import Views, per_target
 
+_PAIRS_AT_ONCE = 2**17
+"""Their arrays stay in the CPU's cache, and in memory that is already in use."""
 _Key = Callable[[Integers], Figures]
 """For rising places of pairs. The least comes first."""
 
@@ -32,26 +35,31 @@ def sorted_pairs(
     """
     pairs = paired(views, baseline, executions)
     sides = {"new": (views, pairs.new), "old": (baseline, pairs.old)}
-    new, old = _values((views, baseline), pairs, of_one_side(sort.column))
-    if of_either:
-        np.copyto(new, old, where=pairs.new == ABSENT)
     starts = (partial(_starts_us, *side) for side in sides.values())
-    keys: list[_Key] = [_sort_key(new, old, sort).take, pairs.ranks_of, *starts]
-    found = np.sort(_first(count, np.arange(len(new)), keys))
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        new, old = _values(pool, (views, baseline), of_one_side(sort.column))
+        keys: list[_Key] = [partial(_sort_key, pairs, new, old, sort, of_either), pairs.ranks_of]
+        keys += starts
+
+        def first_from(start: int) -> Integers:
+            places = np.arange(start, min(start + _PAIRS_AT_ONCE, len(pairs.new)))
+            return _first(count, places, keys)
+
+        firsts = list(pool.map(first_from, range(0, len(pairs.new), _PAIRS_AT_ONCE)))
+    found = _first(count, np.concatenate(firsts), keys)
     return [
         {name: _execution(capture, int(rows[pair])) for name, (capture, rows) in sides.items()}
         for pair in found[np.lexsort([key(found) for key in reversed(keys)])]
     ]
 
 
-def _values(captures: Sequence[Views], pairs: Pairs, column: str) -> list[Figures]:
-    """Each side's for every pair, or NaN. A text's is its place among those of both sides."""
-    with ThreadPoolExecutor() as pool:
-        if column in TEXTS:
-            by_row = _text_places(captures, list(pool.map(partial(_ids_by_text, column), captures)))
-        else:
-            by_row = list(pool.map(lambda views: recent_figures(views)(column), captures))
-        return list(pool.map(np.take, by_row, (pairs.new, pairs.old)))
+def _values(pool: ThreadPoolExecutor, captures: Sequence[Views], column: str) -> list[Figures]:
+    """Each side's by row, or NaN. A text's is its place among those of both sides."""
+    if column not in TEXTS:
+        return list(pool.map(lambda views: recent_figures(views)(column), captures))
+    texts = pa.array(sorted(set().union(*pool.map(partial(_texts, column), captures))), pa.string())
+    places = pa.table({"text": texts, "place": np.arange(len(texts))})
+    return list(pool.map(partial(_text_places, column, places), captures))
 
 
 @per_target
@@ -62,43 +70,40 @@ def recent_figures(views: Views) -> Callable[[str], Figures]:
 
 def _figures(views: Views, column: str) -> Figures:
     absent = 0 if column in ZERO_WHEN_ABSENT else np.nan
-    figures = np.full_like(series_of(views).starts_us, absent)
-    for ids, values in views.batches(
-        f"""SELECT id, coalesce({identifier(column)}::DOUBLE, '{absent}')
+    query = f"""SELECT id, coalesce({identifier(column)}::DOUBLE, '{absent}')
         FROM ({with_column(views, column)})"""
-    ):
+    return _by_row(views, views.batches(query), absent)
+
+
+def _texts(column: str, views: Views) -> set[str]:
+    query = f"SELECT DISTINCT {identifier(column)} AS text FROM ({with_column(views, column)})"
+    return {row["text"] for row in views.rows(query)} - {None}
+
+
+def _text_places(column: str, places: pa.Table, views: Views) -> Figures:
+    query = f"""SELECT id, place
+        FROM ({with_column(views, column)}) JOIN places ON text = {identifier(column)}"""
+    return _by_row(views, views.batches(query, places=places), np.nan)
+
+
+def _by_row(views: Views, batches: Iterable[Sequence[NDArray[Any]]], absent: float) -> Figures:
+    figures = np.full_like(series_of(views).starts_us, absent)
+    for ids, values in batches:
         figures[rows_by_id(views)[ids]] = values
     return figures
 
 
-def _ids_by_text(column: str, views: Views) -> pa.Table:
-    query = f"""SELECT {identifier(column)} AS text, list(id) AS ids
-        FROM ({with_column(views, column)}) WHERE text NOT NULL GROUP BY text"""
-    with views.cursor(query) as cursor:
-        return cursor.sql(query).to_arrow_table()
-
-
-def _text_places(captures: Sequence[Views], sides: Sequence[pa.Table]) -> list[Figures]:
-    texts = pa.concat_tables(sides)["text"].unique().sort()
-    found = [np.full_like(series_of(views).starts_us, np.nan) for views in captures]
-    for views, places, side in zip(captures, found, sides, strict=True):
-        own, counts = pc.index_in(side["text"], texts), pc.list_value_length(side["ids"])
-        rows = rows_by_id(views)[pc.list_flatten(side["ids"]).to_numpy()]
-        places[rows] = np.repeat(own.to_numpy(), counts)
-    return found
-
-
-def _sort_key(new: Figures, old: Figures, sort: Sort) -> Figures:
-    """It takes the place of one of the two."""
-    key = old if sort.column.startswith("baseline_") else new
+def _sort_key(
+    pairs: Pairs, new: Figures, old: Figures, sort: Sort, of_either: bool, places: Integers
+) -> Figures:
+    new_rows, old_rows = pairs.new[places], pairs.old[places]
+    key = old.take(old_rows) if sort.column.startswith("baseline_") else new.take(new_rows)
     if sort.column.startswith("diff_"):
-        key -= old
-    if sort.by_size:
-        np.abs(key, out=key)
-    if sort.descending:
-        np.negative(key, out=key)
-    key[np.isnan(key)] = np.inf
-    return key
+        key -= old.take(old_rows)
+    elif of_either:
+        key[new_rows == ABSENT] = old[old_rows[new_rows == ABSENT]]
+    key = np.abs(key) if sort.by_size else key
+    return np.where(np.isnan(key), np.inf, -key if sort.descending else key)
 
 
 def _starts_us(views: Views, rows: Integers, places: Integers) -> Figures:
@@ -114,7 +119,7 @@ def _execution(views: Views, row: int) -> dict[str, Any] | None:
 
 
 def _first(count: int, places: Integers, keys: Sequence[_Key]) -> Integers:
-    """The places that sorting would bring to the front, in any order. Later keys see only ties."""
+    """Those of rising places that sorting would bring to the front. Later keys see only ties."""
     if not keys or len(places) <= count:
         return places[:count]
     figures = keys[0](places)
@@ -122,4 +127,5 @@ def _first(count: int, places: Integers, keys: Sequence[_Key]) -> Integers:
         return _first(count, places, keys[1:])
     edge = np.partition(figures, count - 1)[count - 1]
     before = places[figures < edge]
-    return np.append(before, _first(count - len(before), places[figures == edge], keys[1:]))
+    tied = _first(count - len(before), places[figures == edge], keys[1:])
+    return np.sort(np.append(before, tied))
