@@ -97,6 +97,13 @@ def test_the_passes_of_a_draft_model_are_no_steps_of_their_own(tmp_path):
     assert sizes in ([(len(whole),)] * 4, [(len(whole),)] * 5)
 
 
+def test_the_decodes_after_an_image_are_no_drafts(tmp_path):
+    text = ["Embedding", *step()[2:]]
+    image = ["Conv2D", *["LayerNorm", "FusedInferAttentionScore", "Gelu"] * 5, *text]
+    profile = opened(tmp_path, *[image, text, text] * 4)
+    assert picked(profile.steps(), "kernels")[-9:] == [(16 + 28,), (28,), (28,)] * 3
+
+
 def test_steps_cut_by_the_ends_of_the_recording_are_left_out(tmp_path):
     profile = opened(tmp_path, step()[10:], step(), step(), step(), step()[:12])
     assert picked(profile.steps(), "kernels") == [(29,)] * 3

@@ -260,6 +260,9 @@ CASES = {
     "cut before attention": numbered([DENSE, DENSE, DENSE[:4]], closing=[]),
     "two passes in one step": numbered([DENSE] * 3) * 2,
     "a vision encoder": numbered([DENSE] * 3, opening=VISION * 3),
+    "a vision encoder, and then passes with under half as many layers as both": (
+        numbered([DENSE] * 3, opening=VISION * 4) + numbered([DENSE] * 3, [EMBED]) * 2
+    ),
     "a vision encoder, and KV writes with no name": numbered(
         [[kernel for kernel in DENSE if kernel != CACHE]] * 3,
         opening=[*VISION * 3, *VISION[4:], named("vision", "embedding_kernel")],

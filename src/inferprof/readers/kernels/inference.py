@@ -165,6 +165,8 @@ class _Transformer:
     @cached_property
     def _verifications(self) -> Integers:
         """Where deep passes begin, if the same few with at most half their layers follow each."""
+        if self._sequence.convolution.any():  # An image's encoder makes a pass deeper too.
+            return self._attention[:0]
         draws_before = np.searchsorted(np.flatnonzero(self._sequence.sampling), self._attention)
         starts = self._attention[np.diff(draws_before, prepend=-1) > 0]
 

@@ -17,8 +17,11 @@ _FURTHER_HEADS = re.compile("N[^MGN]*M[^MGN]*S[^MGNS]*(M[^GNa]*a[^GN]*M[^MGN]*S[
 
 
 def with_drafts(roles: str, mixers: Sequence[tuple[int, int]]) -> str:
-    """A whole pass through at most half as many layers as another is a draft model's."""
-    heads = _FURTHER_HEADS.fullmatch(roles, roles.rfind("N")) if mixers else None
+    """A whole pass through at most half as many layers as another is a draft model's.
+
+    `mixers` are the language model's, of which there must be some.
+    """
+    heads = _FURTHER_HEADS.fullmatch(roles, roles.rfind("N"))
     if heads and heads.start() >= mixers[-1][1]:
         roles = roles[: heads.start(1)] + "D" * len(heads[1])
     edges = [0, *(found.end() for found in _NEW_PASS.finditer(roles)), len(roles)]

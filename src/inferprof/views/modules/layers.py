@@ -63,7 +63,8 @@ class Labels(NamedTuple):
 def label_step(roles: str, streams: bytes, hints: Hints) -> Labels:
     """For kernels in the order of their launches."""
     roles = settled(roles)
-    roles = with_drafts(roles, _mixers(roles))
+    if mixers := _mixers(roles):
+        roles = with_drafts(roles, mixers[_vision_layers(roles, mixers) :])
     letters, lanes = (np.frombuffer(each, np.uint8) for each in (roles.encode(), streams))
     working = np.unique(lanes[_among(letters, _WORKING)])
     # A stream with only odd jobs, such as preparing the next batch, is no part of a layer.
