@@ -101,7 +101,7 @@ def test_the_decodes_after_an_image_are_no_drafts(tmp_path):
     text = ["Embedding", *step()[2:]]
     image = ["Conv2D", *["LayerNorm", "FusedInferAttentionScore", "Gelu"] * 5, *text]
     profile = opened(tmp_path, *[image, text, text] * 4)
-    assert picked(profile.steps(), "kernels")[-9:] == [(16 + 28,), (28,), (28,)] * 3
+    assert picked(profile.steps(), "kernels") == [(16 + 28,), (28,), (28,)] * 4
 
 
 def test_steps_cut_by_the_ends_of_the_recording_are_left_out(tmp_path):

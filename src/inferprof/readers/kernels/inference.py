@@ -55,6 +55,11 @@ def _at_embeddings(sequence: Sequence, boundaries: list[int]) -> list[int]:
     # An image is embedded by a convolution.
     embeddings = np.flatnonzero(sequence.embedding | sequence.convolution)
     draws_before, firsts = np.unique(np.searchsorted(draws, embeddings), return_index=True)
+    opening = slice(*boundaries[:2])
+    # An encoder with as many layers as the language model looks like a first step.
+    has_tokens = (sequence.sampling[opening] | sequence.embedding[opening]).any()
+    if len(draws) and sequence.convolution[opening].any() and not has_tokens:
+        boundaries = [boundaries[0], *boundaries[2:]]
     starts = np.array(boundaries[:-1])
     if sequence.training or not len(starts) <= len(firsts) <= len(starts) + 1:
         return boundaries
