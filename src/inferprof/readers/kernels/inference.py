@@ -45,8 +45,19 @@ def infer_boundaries(sequence: Sequence) -> list[int]:
     for model in _models(sequence):
         for anchors in _candidates(sequence.kernel):
             if boundaries := model.steps_around(anchors):
-                return _at_embeddings(sequence, boundaries)
+                return _at_embeddings(sequence, _with_encoders_joined(sequence, boundaries))
     return []
+
+
+def _with_encoders_joined(sequence: Sequence, boundaries: list[int]) -> list[int]:
+    """An encoder of images or sound looks like a step, but it convolves and draws no token."""
+    draws, convolves = (
+        np.diff(np.searchsorted(np.flatnonzero(flags), boundaries)) > 0
+        for flags in (sequence.sampling, sequence.convolution)
+    )
+    is_encoder = convolves & ~draws
+    precedes_a_pass = is_encoder[:-1] & draws[1:] & ~convolves[1:]
+    return [int(edge) for edge in np.delete(boundaries, np.flatnonzero(precedes_a_pass) + 1)]
 
 
 def _at_embeddings(sequence: Sequence, boundaries: list[int]) -> list[int]:
@@ -55,11 +66,6 @@ def _at_embeddings(sequence: Sequence, boundaries: list[int]) -> list[int]:
     # An image is embedded by a convolution.
     embeddings = np.flatnonzero(sequence.embedding | sequence.convolution)
     draws_before, firsts = np.unique(np.searchsorted(draws, embeddings), return_index=True)
-    opening = slice(*boundaries[:2])
-    # An encoder with as many layers as the language model looks like a first step.
-    has_tokens = (sequence.sampling[opening] | sequence.embedding[opening]).any()
-    if len(draws) and sequence.convolution[opening].any() and not has_tokens:
-        boundaries = [boundaries[0], *boundaries[2:]]
     starts = np.array(boundaries[:-1])
     if sequence.training or not len(starts) <= len(firsts) <= len(starts) + 1:
         return boundaries
