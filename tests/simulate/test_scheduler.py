@@ -1,5 +1,7 @@
 """The simulated scheduler, by hand and beside the engine's."""
 
+from itertools import islice
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -104,3 +106,12 @@ def test_cached_prefixes_and_draft_tokens_save_steps():
     assert steps_of(scheduler) == [(20, 0), *[(0, 1)] * 4]
     # Tokens 81 to 100 each see all that is before them.
     assert scheduler.runs[0].prefill == (1, 20, 100, sum(range(81, 101)))
+
+
+def test_a_prompt_waits_if_it_would_take_the_room_of_the_others_drafts():
+    # Two requests hold 22 tokens and grow by 5 a step. The third's 20 would leave them only 3.
+    policy = Policy(8, 16, kv_tokens=45, prefill_first=True, draft_tokens=3, tokens_per_decode=2.5)
+    scheduler = Scheduler(policy, timer)
+    flights = [Flight(0, 10, 6), Flight(0, 10, 6), Flight(220, 20, 1, ready_us=220)]
+    assert len(list(islice(scheduler.serving(flights, lambda _: None), 100))) < 100
+    assert (len(scheduler.finished), scheduler.preemptions) == (3, 0)

@@ -189,7 +189,8 @@ class Scheduler:
                 self.short_of_slots = True
                 return False
             # The others' next tokens come first.
-            if (room := self._room(flight)) + running > self._free() and running:
+            room, next_tokens = self._room(flight), running * self._policy.tokens_per_decode
+            if running and room + next_tokens > self._free():
                 self.short_of_kv = True
                 return False
             self._waiting.popleft()
