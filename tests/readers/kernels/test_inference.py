@@ -90,14 +90,7 @@ def test_a_draft_stays_in_its_step_where_only_its_embedding_has_a_name(tmp_path)
     assert picked(profile.sql(firsts), "name") == [("Cast",)] * 3
 
 
-def test_the_passes_of_a_draft_model_are_no_steps_of_their_own(tmp_path):
-    whole = [*step(layers=6), "Reject", *step(layers=2) * 3]
-    sizes = picked(opened(tmp_path, *[whole] * 5).steps(), "kernels")
-    # Kernels do not tell whether a round begins with its drafts, so the two ends may be left out.
-    assert sizes in ([(len(whole),)] * 4, [(len(whole),)] * 5)
-
-
-def test_the_decodes_after_an_image_are_no_drafts(tmp_path):
+def test_an_encoder_that_is_as_deep_as_the_language_model_is_no_step(tmp_path):
     text = ["Embedding", *step()[2:]]
     image = ["Conv2D", *["LayerNorm", "FusedInferAttentionScore", "Gelu"] * 5, *text]
     profile = opened(tmp_path, *[image, text, text] * 4)

@@ -106,9 +106,8 @@ FIRST_MAMBA = [
     *(gemm("linear_attention"), NORM, gemm("linear_attention"), *MAMBA[2:]),
 ]
 DRAFT_PASS = [*OPENING, *DENSE, *CLOSING]
-EMBED = named("embedding", "embedding_kernel")
 # As vLLM runs them: EAGLE with no norm before its attention or its head, and Medusa's heads.
-EAGLE = [EMBED, gemm("fc"), *ATTENTION[1:], *MLP, *CLOSING[1:]]
+EAGLE = [*OPENING, gemm("fc"), *ATTENTION[1:], *MLP, *CLOSING[1:]]
 MEDUSA = [*[gemm("block"), ACT] * 3, *[gemm("head")] * 3, *[CLOSING[-1]] * 3]
 
 
@@ -194,9 +193,13 @@ CASES = {
         closing=[*CLOSING, named("sampling", "_prepare_attn_inputs_kernel")],
     ),
     "a draft model with no marks": numbered([DENSE] * 3) + drafting(DRAFT_PASS * 2),
-    "EAGLE": numbered([DENSE] * 3, [EMBED]) + drafting(EAGLE * 3),
-    "EAGLE before the verification": drafting(EAGLE * 2) + numbered([DENSE] * 3, [EMBED]),
-    "EAGLE-3": numbered([DENSE] * 3, [EMBED]) + drafting([gemm("fc"), *EAGLE * 2]),
+    "EAGLE": numbered([DENSE] * 3) + drafting(EAGLE * 3),
+    "EAGLE before the verification": drafting(EAGLE * 2) + numbered([DENSE] * 3),
+    "EAGLE-3": numbered([DENSE] * 3) + drafting([gemm("fc"), *EAGLE * 2]),
+    "MTP": numbered([DENSE] * 3)
+    + drafting([NORM, NORM, gemm("eh"), *ATTENTION, *EXPERTS, *CLOSING]),
+    "a draft model of two layers": numbered([DENSE] * 4)
+    + drafting([*OPENING, *DENSE * 2, *CLOSING]),
     "Medusa": numbered([DENSE] * 3) + drafting(MEDUSA),
     "weights that are fetched from the host": numbered([[*ATTENTION, UPLOAD, *MLP]] * 3),
     "dense": numbered([DENSE] * 4),
@@ -261,7 +264,7 @@ CASES = {
     "two passes in one step": numbered([DENSE] * 3) * 2,
     "a vision encoder": numbered([DENSE] * 3, opening=VISION * 3),
     "a vision encoder, and then passes with under half as many layers as both": (
-        numbered([DENSE] * 3, opening=VISION * 4) + numbered([DENSE] * 3, [EMBED]) * 2
+        numbered([DENSE] * 3, opening=VISION * 4) + numbered([DENSE] * 3) * 2
     ),
     "a vision encoder, and KV writes with no name": numbered(
         [[kernel for kernel in DENSE if kernel != CACHE]] * 3,

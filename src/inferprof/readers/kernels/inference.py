@@ -6,7 +6,6 @@ anchor sought is the most frequent one whose repeats each hold a whole model. In
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -19,8 +18,6 @@ Flags = NDArray[np.bool_]
 _MOSTLY = 0.9
 _MAJORITY = 0.6
 _REPEATS_EXAMINED = 24
-_PASSES_EXAMINED = 100
-_MOST_DRAFT_PASSES = 8
 _MAX_CANDIDATES = 2000
 _MIN_KERNELS_PER_STEP = 3
 
@@ -168,27 +165,8 @@ class _Transformer:
     def _are_whole_models(self, anchors: Integers) -> bool:
         if np.mean([self._layers(*repeat) >= 2 for repeat in self._examined(anchors)]) < _MOSTLY:
             return False
-        if len(self._verifications) and not _mostly_hold(anchors, self._verifications):
-            return False
         # A block of several unlike layers repeats as a step does, but neither embeds nor samples.
         return not len(self._once_per_step) or _mostly_hold(anchors, self._once_per_step)
-
-    @cached_property
-    def _verifications(self) -> Integers:
-        """Where deep passes begin, if the same few with at most half their layers follow each."""
-        if self._sequence.convolution.any():  # An image's encoder makes a pass deeper too.
-            return self._attention[:0]
-        draws_before = np.searchsorted(np.flatnonzero(self._sequence.sampling), self._attention)
-        starts = self._attention[np.diff(draws_before, prepend=-1) > 0]
-
-        def deep(starts: Integers) -> Integers:
-            depths = np.array([self._layers(*each) for each in pairwise(starts)])
-            return np.flatnonzero(2 * depths > depths.max(initial=0))
-
-        periods = np.diff(deep(starts[:_PASSES_EXAMINED]))
-        usual = np.median(periods) if len(periods) > 1 else 0
-        has_drafts = 0 < usual - 1 <= _MOST_DRAFT_PASSES and np.mean(periods == usual) >= _MOSTLY
-        return starts[deep(starts)] if has_drafts else starts[:0]
 
     def _offset_of_start(self, anchors: Integers, attention_before: Integers) -> int:
         """Where a step starts, counted from its anchor: between two steps' attention kernels."""

@@ -65,11 +65,11 @@ def _with_drafts(found: Sequence[Section]) -> list[Section]:
             passes.append([])
         passes[-1].append(section)
     depths = [sum(section.place is Place.INPUT for section in each) for each in passes]
-    sections = []
+    sections, later, deepest = [], set(depths[1:]), max(depths)
     for each, depth in zip(passes, depths, strict=True):
         # The first pass may be short because the recording began within it.
-        is_whole = depth in depths[1:] and CODES["lm_head"] in each[-1].modules
-        if is_whole and 0 < 2 * depth <= max(depths):
+        is_whole = depth in later and CODES["lm_head"] in each[-1].modules
+        if is_whole and 0 < 2 * depth <= deepest:
             kernels = sum(len(section.modules) for section in each)
             sections.append(Section.of(Place.OUTSIDE, ["draft"] * kernels))
         else:
