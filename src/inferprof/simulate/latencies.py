@@ -56,14 +56,12 @@ def front_terms(simulation: Simulation, served: ServedGroup, input_tokens: float
 def _step_under_way_us(simulation: Simulation, served: ServedGroup) -> float:
     """A busy server takes requests in, and gives tokens out, only between some of its steps."""
     case, scheduler = simulation.case, served.scheduler
-    decoded = sum(run.steps * run.decodes for run in scheduler.runs)
-    decoding_us = sum(run.steps * run.decodes * run.step_us for run in scheduler.runs)
     if served.clients:
         others = served.clients * simulation.groups / case.replicas - 1
     else:
         spent_us = sum(each.end_us - each.arrival_us for each in scheduler.finished)
         others = spent_us / scheduler.finished[-1].end_us * simulation.groups / case.replicas
-    return min(max(others, 0), 1) * decoding_us / max(decoded, 1)
+    return min(max(others, 0), 1) * scheduler.decoding_us / max(scheduler.decodes, 1)
 
 
 def lockstep_term(simulation: Simulation, served: ServedGroup) -> Term:

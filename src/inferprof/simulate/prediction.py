@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import TypedDict
 
+import numpy as np
+
 from inferprof.limits.chips import Chip
 from inferprof.limits.model import Batch, Requests
 from inferprof.simulate.constants import Constants, Fitted, is_nvidia
@@ -151,9 +153,10 @@ def _bound(simulation: Simulation, constants: Constants) -> str:
     terms = simulation.replica.terms
     if not runs:
         return "compute"  # a prefill pool did all the work
-    kinds = ([r for r in runs if r.prefill.tokens], [r for r in runs if not r.prefill.tokens])
-    longer = max(kinds, key=lambda kind: sum(run.steps * run.step_us for run in kind))
-    run = max(longer, key=lambda run: run.steps * run.step_us)
+    spent_us = np.array([run.steps * run.step_us for run in runs])
+    reads = np.array([run.prefill.tokens for run in runs]) > 0
+    longer = reads if spent_us[reads].sum() >= spent_us[~reads].sum() else ~reads
+    run = runs[np.argmax(spent_us * longer)]
     tokens = run.decodes * (simulation.policy.draft_tokens + 1)
     batch = Batch(run.prefill, Requests.alike(run.decodes, tokens, max(run.kv_tokens, tokens)))
     if run.step_us <= total_us([terms.eager(batch)], constants):

@@ -7,11 +7,12 @@ first served, one token budget for decodes and chunks of prompts, and the newest
 from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
 from itertools import count
 from math import ceil, inf
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from inferprof.limits.model import Requests
 
@@ -36,8 +37,7 @@ class Policy(NamedTuple):
     tokens_per_decode: float = 1
 
 
-@dataclass(eq=False, slots=True)
-class Flight:
+class Flight(Struct, eq=False, gc=False):
     """A request on its way. Steps are places in `Scheduler.runs`."""
 
     arrival_us: float
@@ -61,7 +61,7 @@ class Flight:
     end_run: int = 0
 
 
-class Run(NamedTuple):
+class Run(Struct, frozen=True, gc=False):
     """Steps in a row with the same requests."""
 
     steps: int
@@ -79,6 +79,8 @@ class Scheduler:
         self.preemptions = 0
         self.peak_kv_tokens = 0.0
         self.stalled_us = 0.0  # for which steps of prompts alone held up decoding, over requests
+        self.decodes = 0  # over all steps
+        self.decoding_us = 0.0  # over requests
         self.short_of_kv = self.short_of_slots = False
         self._now_us = 0.0
         self._order = count()
@@ -143,6 +145,8 @@ class Scheduler:
             step_us = self._timer(prefill, decodes, kv_tokens)
             self.runs.append(Run(steps, step_us, prefill, decodes, kv_tokens))
             self._now_us += steps * step_us
+            self.decodes += steps * decodes
+            self.decoding_us += steps * decodes * step_us
             self.stalled_us += (running - decodes) * step_us
         if decodes:
             self._decoded += tokens

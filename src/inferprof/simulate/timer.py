@@ -47,6 +47,7 @@ class StepTimer:
         self._waiting = summed(terms.waiting)
         self._draft = summed(lambda requests: terms.draft(requests, draft_tokens))
         self._decoding_at = cache(lambda context: summed(lambda n: self._decoding(n, context)))
+        self._of_decodes = cache(self._line_us)
         self._prompts = cache(self._prompts_us)
         self._of_prefill = lru_cache(_PREFILLS_KEPT)(self._prefill_us)
 
@@ -57,12 +58,17 @@ class StepTimer:
         step_us += self._by_samples(tokens + prefill.requests)
         if decodes:
             context = kv_tokens / decodes
-            low = 1 << (int(context).bit_length() - 1)
-            short_us, long_us = self._decoding_at(low)(decodes), self._decoding_at(2 * low)(decodes)
-            step_us += short_us + (long_us - short_us) * (context / low - 1) + self._draft(decodes)
+            start_us, slope_us = self._of_decodes(int(context).bit_length(), decodes)
+            step_us += start_us + slope_us * context
         if not prefill.tokens:
             return step_us
         return max(step_us + self._of_prefill(prefill), self._eager_us)
+
+    def _line_us(self, context_digits: int, decodes: int) -> tuple[float, float]:
+        """Among contexts of as many binary digits: the time at none, and for each token."""
+        low = 1 << (context_digits - 1)
+        short_us, long_us = self._decoding_at(low)(decodes), self._decoding_at(2 * low)(decodes)
+        return 2 * short_us - long_us + self._draft(decodes), (long_us - short_us) / low
 
     def _prefill_us(self, prefill: Requests) -> float:
         requests, *sizes = prefill
