@@ -74,13 +74,13 @@ def count_calls(views: Views, wanted: KernelQuery, baseline: Views | None = None
 def prepare_pairs(views: Views, wanted: KernelQuery, baseline: Views) -> None:
     """Works out now what another order or filter of compared executions would wait for."""
     from inferprof.analysis.kernels.pairing import paired
-    from inferprof.analysis.kernels.sorted_pairs import recent_figures
+    from inferprof.analysis.kernels.sorted_pairs import durations_us
 
     require_rows(views, baseline, wanted)
     if _are_many(wanted, views, baseline):
         paired(views, baseline, executions(wanted, ()))
         for side in (views, baseline):
-            recent_figures(side)("duration_us")
+            durations_us(side)
             for query in (executions(wanted), with_column(side, "limit_us")):
                 side.cursor(query).close()  # The first use of a stored view checks all its bytes.
 

@@ -16,8 +16,7 @@ from inferprof.analysis.tables.choices import Sort
 from inferprof.capture.database import identifier
 from inferprof.capture.intervals import Integers
 from inferprof.system.resources import usable_cores
-from inferprof.system.threads import keeping_recent
-from inferprof.views import Views, per_target
+from inferprof.views import Views, per_capture
 
 _PAIRS_AT_ONCE = 2**17
 """Their arrays stay in the CPU's cache, and in memory that is already in use."""
@@ -56,19 +55,20 @@ def sorted_pairs(
 def _values(pool: ThreadPoolExecutor, captures: Sequence[Views], column: str) -> list[Figures]:
     """Each side's by row, or NaN. A text's is its place among those of both sides."""
     if column not in TEXTS:
-        return list(pool.map(lambda views: recent_figures(views)(column), captures))
+        fetch = durations_us if column == "duration_us" else partial(_figures, column)
+        return list(pool.map(fetch, captures))
     texts = pa.array(sorted(set().union(*pool.map(partial(_texts, column), captures))), pa.string())
     places = pa.table({"text": texts, "place": np.arange(len(texts))})
     return list(pool.map(partial(_text_places, column, places), captures))
 
 
-@per_target
-def recent_figures(views: Views) -> Callable[[str], Figures]:
-    """A column by row. A user tries one filter after another in the same order."""
-    return keeping_recent(2, partial(_figures, views))
+@per_capture
+def durations_us(views: Views) -> Figures:
+    """By row. Each new filter is first shown in their order."""
+    return _figures("duration_us", views)
 
 
-def _figures(views: Views, column: str) -> Figures:
+def _figures(column: str, views: Views) -> Figures:
     absent = 0 if column in ZERO_WHEN_ABSENT else np.nan
     query = f"""SELECT id, coalesce({identifier(column)}::DOUBLE, '{absent}')
         FROM ({with_column(views, column)})"""

@@ -6,6 +6,8 @@ import { el, fill } from "./dom.js";
 const ALWAYS_SHOWN = 2;
 // In a smaller window too few columns would be left, so tables scroll there.
 const LEAST_WINDOW_WIDTH = 900;
+// Few columns are narrower. Laying out 50 when 15 fit takes longer than fetching them.
+const USUAL_COLUMN_WIDTH = 80;
 
 const showsAll = () => parameters().get("columns") === "all";
 
@@ -14,7 +16,21 @@ function toggle() {
   for (const each of document.querySelectorAll("fitted-table")) each.fit();
 }
 
+function hide({ rows }, places) {
+  for (const { cells } of rows) {
+    [...cells].forEach((cell, at) => (cell.hidden = places.includes(at)));
+  }
+}
+
+/** The places of the columns that are so far to the right that they hardly fit. */
+function remote({ rows: [{ cells }] }) {
+  if (showsAll() || innerWidth < LEAST_WINDOW_WIDTH) return [];
+  const last = innerWidth / USUAL_COLUMN_WIDTH;
+  return [...cells].flatMap((heading, at) => (at > last && !heading.ariaSort ? [at] : []));
+}
+
 export function fitted(table) {
+  hide(table, remote(table));
   const button = el("button", { type: "button", onclick: toggle });
   return el("fitted-table", el("div"), el("div.scroller", table), button);
 }
@@ -41,17 +57,15 @@ class FittedTable extends HTMLElement {
 
   fit() {
     const [{ clientWidth: width }, scroller, button] = this.children;
-    const { rows } = scroller.firstChild;
-    const headings = [...rows[0].cells];
-    const hide = (places) => {
-      for (const { cells } of rows) {
-        [...cells].forEach((cell, at) => (cell.hidden = places.includes(at)));
-      }
+    const table = scroller.firstChild;
+    const headings = [...table.rows[0].cells];
+    const overflowsWithout = (places) => {
+      hide(table, places);
+      return innerWidth >= LEAST_WINDOW_WIDTH && scroller.scrollWidth > width + 1;
     };
-    hide([]);
-    const overflows = innerWidth >= LEAST_WINDOW_WIDTH && scroller.scrollWidth > width + 1;
+    const overflows = overflowsWithout(remote(table)) || overflowsWithout([]);
     const places = overflows ? surplus(headings, width) : [];
-    if (!showsAll()) hide(places);
+    if (!showsAll()) hide(table, places);
     const count = places.filter((at) => headings[at].textContent).length;
     const more = `Show ${count} more column${count > 1 ? "s" : ""}`;
     fill(button, showsAll() ? "Show only the columns that fit" : more);
