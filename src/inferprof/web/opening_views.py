@@ -45,7 +45,7 @@ def _open_all(workspace: Workspace) -> str:
         partial(requests.load, explorer),
         partial(steps.step_table, explorer, Paging()),
         partial(steps.points, explorer),
-        partial(steps.stages, workspace),
+        partial(steps.stages, workspace, Target()),
         partial(compare.changes, workspace, explorer),
         partial(predict.replay, workspace, Target()),
     ]

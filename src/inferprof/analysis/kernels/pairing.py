@@ -36,6 +36,7 @@ class Series(NamedTuple):
 class Pairs(NamedTuple):
     new: Integers
     old: Integers
+    """Each pair's row in the capture and in the baseline, or ABSENT."""
     ends: Integers
     """Of the runs of pairs that have the same rank."""
     ranks: Figures

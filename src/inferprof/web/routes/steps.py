@@ -1,11 +1,20 @@
 """Steps: their table and chart, their stages, and one of them on every rank."""
 
+from dataclasses import replace
+
 from fastapi import APIRouter, Response
 
 from inferprof.table import Table
 from inferprof.web.routes.answers import as_download, as_json, as_kept_json, page_of
 from inferprof.web.routes.paging import sorted_table
-from inferprof.web.routes.parameters import Export, Number, TheExplorer, ThePaging, TheWorkspace
+from inferprof.web.routes.parameters import (
+    Export,
+    Number,
+    TheExplorer,
+    ThePaging,
+    ThePicked,
+    TheWorkspace,
+)
 
 router = APIRouter()
 
@@ -37,8 +46,8 @@ def points(
 
 
 @router.get("/split")
-def stages(workspace: TheWorkspace, rank: Number = None) -> Response:
-    explorer = workspace.explorer()  # No chip or model changes the host's stages.
+def stages(workspace: TheWorkspace, picked: ThePicked, rank: Number = None) -> Response:
+    explorer = workspace.explorer(replace(picked, chip=None))  # No chip changes the host's stages.
     return as_kept_json(explorer, ("split", rank), lambda: explorer.stages(rank))
 
 
