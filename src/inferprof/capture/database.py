@@ -81,6 +81,10 @@ def create_view(name: str, query: str) -> str:
     return f"CREATE OR REPLACE VIEW {name} WITH (DEFER_BINDING) AS {query}"
 
 
+def copy_to(path: Path, query: str, options: str) -> str:
+    return f"COPY ({query}) TO {literal(str(path))} ({options})"
+
+
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 

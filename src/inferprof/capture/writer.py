@@ -196,4 +196,4 @@ class TableWriter:
             self._copy(self._as_query(types, rows), self.new_file(table))
 
     def _copy(self, query: str, path: Path, options: str = _PARQUET_OPTIONS) -> None:
-        self.execute(f"COPY ({query}) TO {literal(str(path))} ({options})")
+        self.execute(database.copy_to(path, query, options))

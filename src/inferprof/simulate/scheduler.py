@@ -6,7 +6,7 @@ first served, one token budget for decodes and chunks of prompts, and the newest
 
 from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from heapq import heapify, heappop, heappush
 from itertools import count
 from math import ceil, inf
@@ -20,7 +20,6 @@ Timer = Callable[[Requests, int, float], float]
 """A step's microseconds from its prompts, its decoding requests and the sum of their contexts."""
 
 _NO_PROMPTS = Requests()
-_NO_FLIGHTS: Sequence["Flight"] = ()
 _LONGEST_RUN = 1024
 """Of steps that are costed as one, at their mean context."""
 
@@ -131,16 +130,13 @@ class Scheduler:
         growth = 0 if policy.reserves_output else policy.tokens_per_decode
         while (running := len(decoding)) > 1 and self._free() < growth * running:
             self._preempt()
-        prefill, read = _NO_PROMPTS, _NO_FLIGHTS
-        if self._waiting or self._prefilling:
-            shared = 0 if policy.prefill_first else running * (policy.draft_tokens + 1)
-            prefill, read = self._chunks(policy.max_step_tokens - shared)
-            running = len(decoding)
-        has_prompts = prefill is not _NO_PROMPTS
-        decodes = 0 if has_prompts and policy.prefill_first else running
-        steps = 1 if has_prompts or not decodes else self._quiet_steps(decodes, growth)
+        shared = 0 if policy.prefill_first else running * (policy.draft_tokens + 1)
+        prefill, read = self._chunks(policy.max_step_tokens - shared)
+        running = len(decoding)  # Those whose prompts another pool has read may have joined.
+        decodes = 0 if prefill.tokens and policy.prefill_first else running
+        steps = 1 if prefill.tokens or not decodes else self._quiet_steps(decodes, growth)
         tokens = steps * policy.tokens_per_decode
-        if decodes or has_prompts:
+        if decodes or prefill.tokens:
             kv_tokens = decodes and self._contexts + decodes * (tokens - tokens / steps) / 2
             step_us = self._timer(prefill, decodes, kv_tokens)
             self.runs.append(Run(steps, step_us, prefill, decodes, kv_tokens))
@@ -170,6 +166,8 @@ class Scheduler:
 
     def _chunks(self, budget: int) -> tuple[Requests, list[Flight]]:
         """The parts of prompts in the next step, and the requests whose prompts they end."""
+        if not self._waiting and not self._prefilling:
+            return _NO_PROMPTS, []
         requests = tokens = 0
         kv_tokens = pairs = 0.0
         read: list[Flight] = []
@@ -183,7 +181,7 @@ class Scheduler:
             kv_tokens += flight.computed
             if flight.computed >= length:
                 read.append(self._prefilling.popleft())
-        return Requests(requests, tokens, kv_tokens, pairs) if tokens else _NO_PROMPTS, read
+        return Requests(requests, tokens, kv_tokens, pairs), read
 
     def _admit(self, read: int) -> bool:
         """Let in the requests that can decode at once, up to the first with a prompt to read."""

@@ -15,9 +15,9 @@ from inferprof.capture.cache import key_of
 from inferprof.capture.database import (
     PARQUET_OPTIONS,
     Connection,
+    copy_to,
     create_view,
     identifier,
-    literal,
     read_parquet,
 )
 from inferprof.capture.schema import column_names
@@ -110,12 +110,14 @@ class Views:
         """Lets go of the database. A table that is read afterwards opens it again."""
         self._in_database = _Memo()
 
-    def cursor(self, query: str = "") -> Connection:
-        """One that can run `query`: the tables and views that it names are there."""
+    def cursor(self, query: str = "", **tables: "pa.Table") -> Connection:
+        """One that can run `query`: the tables and views that it names are there, and `tables`."""
         in_database = self._in_database
         cursor = in_database.get(Capture, self._connect).cursor()
         for name in sources_of(query):
             in_database.get(name, partial(self._build, name, cursor))
+        for name, table in tables.items():
+            cursor.register(name, table)
         return cursor
 
     def _connect(self) -> Connection:
@@ -178,7 +180,7 @@ class Views:
 
         def write(path: Path) -> None:
             with self.cursor(query) as cursor:
-                cursor.execute(f"COPY ({query}) TO {literal(str(path))} ({PARQUET_OPTIONS})")
+                cursor.execute(copy_to(path, query, PARQUET_OPTIONS))
 
         return read_parquet([self.capture.derive([query, *self.identity_for(query)], write)])
 
@@ -188,7 +190,7 @@ class Views:
         is_awaited = "target" in view.depends_on and not has_each_kernel
         options = PARQUET_OPTIONS + ", COMPRESSION uncompressed" * is_awaited
         with self._rows_of(view) as (cursor, query):
-            cursor.execute(f"COPY ({query}) TO {literal(str(path))} ({options})")
+            cursor.execute(copy_to(path, query, options))
 
     @contextmanager
     def _rows_of(self, view: View) -> Iterator[tuple[Connection, str]]:
@@ -232,9 +234,7 @@ class Views:
 
     def rows(self, query: str, **tables: "pa.Table") -> list[dict[str, Any]]:
         """For use within a module. The query may also name `tables`."""
-        with self.cursor(query) as cursor:
-            for name, table in tables.items():
-                cursor.register(name, table)
+        with self.cursor(query, **tables) as cursor:
             names = [column[0] for column in cursor.execute(query).description]
             return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
@@ -257,9 +257,7 @@ class Views:
 
     def batches(self, query: str, **tables: "pa.Table") -> Iterator[list["NDArray[Any]"]]:
         """The columns of many rows at a time, which must have no nulls."""
-        with self.cursor(query) as cursor:
-            for name, table in tables.items():
-                cursor.register(name, table)
+        with self.cursor(query, **tables) as cursor:
             for batch in cursor.sql(query).to_arrow_reader(_ROWS_PER_BATCH):
                 yield [column.to_numpy() for column in batch.columns]
 

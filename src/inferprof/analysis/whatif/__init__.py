@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypedDict
 from inferprof.analysis.whatif.changed import ChangedRank, require_costs
 from inferprof.analysis.whatif.changes import Changes, parse_changes
 from inferprof.analysis.whatif.doubts import doubts
-from inferprof.analysis.whatif.means import Means, as_measured, means, unlike
+from inferprof.analysis.whatif.means import Means, as_measured, means, means_with, unlike
 from inferprof.analysis.whatif.pipeline import changed_steps
 from inferprof.analysis.whatif.replay import Outcome, outcome, replay
 from inferprof.analysis.whatif.server import Rerun
@@ -55,8 +55,7 @@ def whatif(views: Views, typed: Mapping[str, Any]) -> WhatIf:
         start = with_contexts(views)
     ranks = [ChangedRank(views, rank, changes) for rank in start.ranks]
     assumptions += [*start.assumptions, *(each for rank in ranks for each in rank.assumptions())]
-    changed = changed_steps(ranks, factors, start.server.in_flight if requests else 1)
-    predicted = means((s.phase, s.repeats, times, s.length_us(times)) for s, times in changed)
+    predicted = means_with(changed_steps(ranks, factors, start.server.in_flight if requests else 1))
     replayed: list[Batch] = []
     if requests:
         (old, before), new = start.replayed, Rerun(start.server, changes, ranks, factors)

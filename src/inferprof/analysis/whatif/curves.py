@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 from math import log2
 from statistics import median
 
 import numpy as np
 
 from inferprof.analysis.whatif.measured import IDLE, WHOLE, MeasuredStep, Times
-from inferprof.analysis.whatif.modelled import Modelled
+from inferprof.analysis.whatif.modelled import BATCHES_KEPT, Modelled
 from inferprof.analysis.whatif.rounding import rounded_mean
 from inferprof.limits.model import Batch
 from inferprof.views.modules.names import COLLECTIVES
@@ -46,7 +46,8 @@ class Curves:
             key: (sorted(by_place), [median(by_place[place]) for place in sorted(by_place)])
             for key, by_place in ratios.items()
         }
-        self._interpolated, self._ratio = cache(self._ratios_at), cache(self._ratio_at)
+        kept = lru_cache(BATCHES_KEPT)
+        self._interpolated, self._ratio = kept(self._ratios_at), kept(self._ratio_at)
 
     def __call__(self, batch: Batch, after: Modelled | None, mean_tokens: float | None) -> Times:
         ratios = self._interpolated(*_size(batch, mean_tokens))

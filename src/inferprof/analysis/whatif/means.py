@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from inferprof.analysis.whatif.measured import IDLE, Times
+from inferprof.analysis.whatif.measured import IDLE, MeasuredStep, Times
 from inferprof.analysis.whatif.ranks import MeasuredRank
 from inferprof.analysis.whatif.speedups import Factors
 
@@ -23,13 +23,17 @@ def means(steps: Iterable[tuple[str, float, Times, float]]) -> Means:
     return {p: {name: total / counts[p] for name, total in own.items()} for p, own in sums.items()}
 
 
+def means_with(steps: Iterable[tuple[MeasuredStep, Times]]) -> Means:
+    """Of measured steps, each with these times of its modules."""
+    return means((s.phase, s.repeats, times_us, s.length_us(times_us)) for s, times_us in steps)
+
+
 def as_measured(
     replayed: Means, ranks: Sequence[MeasuredRank], factors: Factors | None = None
 ) -> Means:
     """A replay's times come from medians, so they lack the slow steps that measured means have."""
     steps = [(s, rank.times_us(s.batch)) for rank in ranks for s in rank.steps if s.batch]
-    measured = means((s.phase, s.repeats, s.times_us, s.length_us(s.times_us)) for s, _ in steps)
-    usual = means((s.phase, s.repeats, times_us, 0) for s, times_us in steps)
+    measured, usual = means_with((step, step.times_us) for step, _ in steps), means_with(steps)
     found = dict(replayed)
     for phase in replayed.keys() & measured.keys():
         times_us: dict[str | None, float] = {}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from inferprof.analysis.whatif.changes import Changes
-from inferprof.analysis.whatif.means import means
+from inferprof.analysis.whatif.means import means_with
 from inferprof.analysis.whatif.ranks import MeasuredRank, measured_ranks, with_lengths
 from inferprof.analysis.whatif.replay import Outcome, replay, served_requests
 from inferprof.analysis.whatif.server import Rerun, Server
@@ -17,9 +17,7 @@ class StartingPoint:
     ) -> None:
         self._views, self.ranks, self.assumptions = views, ranks, assumptions
         self.steps = [step for rank in ranks for step in rank.steps]
-        self.means = means(
-            (s.phase, s.repeats, s.times_us, s.length_us(s.times_us)) for s in self.steps
-        )
+        self.means = means_with((step, step.times_us) for step in self.steps)
         self.requests = served_requests(views) if ranks[0].knows_both_phases else []
         """Empty if they cannot be replayed."""
 

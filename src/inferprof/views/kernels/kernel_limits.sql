@@ -12,7 +12,8 @@ WITH keyed AS (
     -- The class is tested within a key, so that this stays a hash join.
     LEFT JOIN (FROM kernel_costs WHERE step NOT NULL) AS attention
         ON attention.rank = hashed_kernels.rank
-            AND attention.step = if(class = 'attention' AND draft IS NOT true, hashed_kernels.step, NULL))
+            AND attention.step
+                = if(class = 'attention' AND draft IS NOT true, hashed_kernels.step, NULL))
 SELECT
     keyed.* EXCLUDE (work, shared_ns, share),    -- Every column of `kernels`.
     share * costs.limit_us AS limit_us,          -- The time that the hardware cannot beat.
