@@ -7,7 +7,8 @@ then also with a model that gives every step a limit.
 The viewer is started six times, and the later starts find in the cache what the first worked out.
 Each page is then visited once in Chromium, which must be on the PATH. Its time runs from the click
 until it is drawn, and its data is all that it fetched from /api. Before it picks an order of
-compared executions, a change or a chip, the script takes a second, as a user would.
+compared executions, a change, a chip or a layout, the script takes a second, as a user would, and it
+types a model's id at ten keys a second. That model's configuration is in the hub's cache.
 """
 
 import argparse
@@ -86,6 +87,7 @@ _MODEL = {
     "num_key_value_heads": 1,
     **dict.fromkeys(("hidden_size", "intermediate_size", "vocab_size"), 4096),
 }
+_MODEL_ID = "benchmark/dense-36"
 _CACHED_STARTS = 5
 _CHOOSING_MS = 1000
 _GO = """async (url) => {
@@ -116,13 +118,23 @@ def write_service(folder: Path, start_ns: int, seed: int) -> Path:
     return write_raw(folder, events, run.parents)
 
 
+def write_model(cache: Path) -> Path:
+    """As a download of `_MODEL_ID` leaves it."""
+    repository, commit = cache / "hub" / f"models--{_MODEL_ID.replace('/', '--')}", "0" * 40
+    config = repository / "snapshots" / commit / "config.json"
+    for path, text in ((repository / "refs" / "main", commit), (config, json.dumps(_MODEL))):
+        path.parent.mkdir(parents=True)
+        path.write_text(text)
+    return config
+
+
 @contextmanager
 def started(arguments: list, cache: Path) -> Iterator[str]:
     """Yields the viewer's address."""
     # With a chip, every kernel is joined to its limit, which is the slower case.
     options = ("--chip", "ascend-910b2", "--port", "0", "--no-browser")
     command = [sys.executable, "-m", "inferprof", "ui", *arguments, *options]
-    environment = {**os.environ, "INFERPROF_CACHE": str(cache)}
+    environment = {**os.environ, "INFERPROF_CACHE": str(cache), "HF_HUB_CACHE": str(cache / "hub")}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     with subprocess.Popen(command, env=environment, **pipes) as ui:
         try:
@@ -134,7 +146,7 @@ def started(arguments: list, cache: Path) -> Iterator[str]:
 def tell(name: str, since: float, page: Page | None = None) -> None:
     data_bytes = page.evaluate(_DATA_BYTES_ONCE_DRAWN) if page else 0
     print(
-        f"  {name:36} {time.perf_counter() - since:6.2f} s {data_bytes / 1e3:6,.0f} kB", flush=True
+        f"  {name:48} {time.perf_counter() - since:6.2f} s {data_bytes / 1e3:6,.0f} kB", flush=True
     )
 
 
@@ -154,34 +166,39 @@ def view(arguments: list, cache: Path, visits: dict[str, str]) -> None:
                 if is_last:
                     page.wait_for_function("() => 'Plotly' in window")
                     tell("The same to charts loaded", since)
-                    visit(page, visits)
-                    visit(page, _OF_PAIRS if "--baseline" in arguments else {}, _CHOOSING_MS)
-                    if "--model" in arguments:
-                        try_changes(page)
-                    pick_chips(page)
-                    page.wait_for_timeout(_CHOOSING_MS)
-                    visit(
-                        page, {f"{n}, that chip": under_last_chip(at) for n, at in visits.items()}
-                    )
+                    explore(page, visits, arguments)
 
 
-def visit(page: Page, visits: dict[str, str], pause_ms: int = 0) -> None:
+def explore(page: Page, visits: dict[str, str], arguments: list) -> None:
+    pairs = _OF_PAIRS if "--baseline" in arguments else {}
+
+    def visit_all(picked: str) -> None:
+        visit(page, visits, picked)
+        visit(page, pairs, picked, _CHOOSING_MS)
+
+    visit_all("")
+    if "--model" in arguments:
+        try_changes(page)
+    pick_chips(page)
+    visit_all(f"chip={_OTHER_CHIPS[-1]}")
+    if pairs and "--model" not in arguments:
+        pick_model(page)
+        visit_all(f"model={_MODEL_ID}")
+
+
+def visit(page: Page, visits: dict[str, str], picked: str = "", pause_ms: int = 0) -> None:
     for name, path in visits.items():
         page.wait_for_timeout(pause_ms)
         since = time.perf_counter()
-        page.evaluate(_GO, path)
-        tell(name, since, page)
+        page.evaluate(_GO, f"{path}{'&' if '?' in path else '?'}{picked}")
+        tell(f"{name}, that {picked.partition('=')[0]}" if picked else name, since, page)
         assert not page.locator(".problem, .empty").all_inner_texts(), path
 
 
 def try_changes(page: Page) -> None:
     page.evaluate(_GO, "/predict")
     page.get_by_label("Other chip").focus()
-    visit(page, _WHAT_IFS, _CHOOSING_MS)
-
-
-def under_last_chip(path: str) -> str:
-    return f"{path}{'&' if '?' in path else '?'}chip={_OTHER_CHIPS[-1]}"
+    visit(page, _WHAT_IFS, pause_ms=_CHOOSING_MS)
 
 
 def pick_chips(page: Page) -> None:
@@ -194,10 +211,26 @@ def pick_chips(page: Page) -> None:
         page.select_option("#chip", chip)
         tell(f"Overview for {chip}", since, page)
         assert chip in page.locator(".stack").first.inner_text()
+    page.wait_for_timeout(_CHOOSING_MS)
+
+
+def pick_model(page: Page) -> None:
+    page.evaluate(_GO, "/overview")
+    for field, text in {"model": _MODEL_ID, "dp": "2", "tp": "2", "pp": "2"}.items():
+        entry = page.locator(f"#{field}")
+        entry.press_sequentially(text, delay=max(100, _CHOOSING_MS / len(text)))
+        page.evaluate("performance.clearResourceTimings()")
+        since = time.perf_counter()
+        entry.press("Enter")
+        tell(f"Overview for {field} {text}", since, page)
+        assert f"{field}=" in page.url
+        assert not page.locator(".problem").count()
+    page.wait_for_timeout(_CHOOSING_MS)
 
 
 def measure(table: Path, scratch: Path) -> None:
     cache = scratch / "cache"
+    model = write_model(cache)
 
     def read(*paths: Path) -> tuple[float, dict]:
         query = "SELECT count(step) AS in_steps, min(start_ns) AS start_ns FROM kernels"
@@ -206,7 +239,7 @@ def measure(table: Path, scratch: Path) -> None:
 
     print("Kernels alone")
     table_seconds, kernels = read(table)
-    print(f"  {'Cold import':36} {table_seconds:6.2f} s")
+    print(f"  {'Cold import':48} {table_seconds:6.2f} s")
     view([table], cache, _OF_KERNELS)
     print("With requests and a baseline")
     run, baseline = (
@@ -217,10 +250,9 @@ def measure(table: Path, scratch: Path) -> None:
     join_seconds, kernels = read(table, run)
     assert kernels["in_steps"] > 0.99 * _KERNELS
     read(baseline)
-    print(f"  {'Cold import':36} {table_seconds + join_seconds:6.2f} s")
+    print(f"  {'Cold import':48} {table_seconds + join_seconds:6.2f} s")
     view([table, run, "--baseline", baseline], cache, _OF_KERNELS | _OF_A_SERVER)
     print("With a model too")
-    (model := scratch / "config.json").write_text(json.dumps(_MODEL))
     view([table, run, "--baseline", baseline, "--model", model], cache, _OF_KERNELS | _OF_A_SERVER)
 
 

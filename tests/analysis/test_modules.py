@@ -22,7 +22,8 @@ from support.limits import step_name, toy_chip, toy_model
 import inferprof
 from inferprof.api.explorer import Explorer
 from inferprof.limits.target import Target
-from inferprof.views.modules.layers import Hints, label_step
+from inferprof.views.modules.hints import Hints
+from inferprof.views.modules.layers import label_step
 from inferprof.views.modules.names import MODULES
 
 LAYERS = 8

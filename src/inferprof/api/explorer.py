@@ -74,19 +74,21 @@ class Explorer(Profile):
         path = self._views.capture.derive(identity, lambda path: _write(path, answer()))
         return path.read_text("utf-8")
 
-    def prepare_for_other_chips(self) -> None:
-        """Makes, or loads, the passes over all kernels that every chip's limits share."""
+    def prepare_for_other_targets(self) -> None:
+        """Makes, or loads, the passes over all kernels that all chips' and models' limits share."""
         from inferprof.views.kernels.bands import sorted_durations
         from inferprof.views.modules.costs import modules_of_steps
         from inferprof.views.steps.batch_arrays import step_batches
-        from inferprof.views.target.model import served_models
 
-        if served_models(self._views).by_rank:
-            step_batches(self._views)
+        if step_batches(self._views) and self.contents()["kernels"]:
             modules_of_steps(self._views)
+            self._views.cursor("FROM kernels JOIN step_attention JOIN step_groups").close()
         if self._views.value("SELECT true FROM kernel_groups WHERE input_shapes NOT NULL LIMIT 1"):
             sorted_durations(self._views)
             self._views.cursor("FROM module_calls").close()
+
+    def prepare_for_modules(self) -> None:
+        self._views.cursor("FROM placed_durations").close()
 
     def contents(self) -> dict[str, Any]:
         return _contents(self._views)

@@ -9,6 +9,8 @@ These lines of the first comment are settings:
                                  then a CREATE TABLE that only lists the columns.
     -- Needs: model              The function reads the model, its layout or its types.
     -- Needs: target             It may also read the chip.
+    -- Needs: reuse.reading      Its rows are the same for all models for which this function's
+                                 result is.
 """
 
 import re
@@ -55,7 +57,7 @@ class View:
 
     @cached_property
     def depends_on(self) -> set[str]:
-        """Which of `model` and `target` it, or any view that it reads, needs."""
+        """What it, or any view that it reads, needs: `model`, `target` or `module:function`."""
         own = {self.reads} if self.reads else set()
         return own.union(*(known_views()[name].depends_on for name in self.needs))
 
@@ -86,13 +88,18 @@ def _read(path: Path) -> View:
     head = list(takewhile(lambda line: line.startswith("--"), lines))
     query = "\n".join(lines[len(head) :]) + "\n"
     settings = {found[1]: found[2] for line in head if (found := _SETTING.fullmatch(line))}
-    filler = settings.get("Filled by")
+    filler, reads = (
+        f"{__package__}.{path.parent.name}.{name.replace('.', ':')}"
+        if "." in (name or "")
+        else name
+        for name in map(settings.get, ("Filled by", "Needs"))
+    )
     return View(
         name=path.stem,
         comment=" ".join(line[3:] for line in head if not _SETTING.fullmatch(line)),
         query=query,
         cached="Cached" in settings,
         extends=settings.get("Extends"),
-        filler=filler and f"{__package__}.{path.parent.name}.{filler.replace('.', ':')}",
-        reads=settings.get("Needs"),
+        filler=filler,
+        reads=reads,
     )

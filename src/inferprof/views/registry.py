@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial, wraps
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _MACROS = Path(__file__).with_name("macros.sql")
 _EXTENDED = re.compile(r"\b(FROM|JOIN) (kernels|spans)\b(?: AS (\w+))?")
+_OF_MODEL = frozenset({"model"})
 _ROWS_PER_FETCH = 2048
 _ROWS_PER_BATCH = 2**17
 T = TypeVar("T")
@@ -64,10 +65,21 @@ def cached_per_capture(compute: Callable[["Views"], T]) -> Callable[["Views"], T
 
 def cached_per_model(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
     """As `per_model`, and for later processes too, unless the capture is small."""
-    return per_model(_cached(compute, needs={"model"}))
+    return per_model(_cached(compute, _OF_MODEL))
 
 
-def _cached(compute: Callable[["Views"], T], needs: set[str]) -> Callable[["Views"], T]:
+def cached_per_reading(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
+    """As `cached_per_model`, for a function that needs the model only for the kernels' modules."""
+    needs = known_views()["kernel_modules"].depends_on
+    return _kept(_cached(compute, needs), needs)
+
+
+def per_model(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
+    """Keeps the result of a function that reads all of the target but its chip."""
+    return _kept(compute, _OF_MODEL)
+
+
+def _cached(compute: Callable[["Views"], T], needs: Set[str]) -> Callable[["Views"], T]:
     @wraps(compute)
     def cached(views: "Views") -> T:
         identity = [compute.__module__, compute.__name__, *views._identity_of(needs)]
@@ -76,12 +88,10 @@ def _cached(compute: Callable[["Views"], T], needs: set[str]) -> Callable[["View
     return cached
 
 
-def per_model(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
-    """Keeps the result of a function that reads all of the target but its chip."""
-
+def _kept(compute: Callable[["Views"], T], needs: Set[str]) -> Callable[["Views"], T]:
     @wraps(compute)
     def kept(views: "Views") -> T:
-        key = compute, key_of(views._identity_of({"model"}))  # The model's file may have changed.
+        key = compute, key_of(views._identity_of(needs))  # The model's file may have changed.
         return views._of_capture.get(key, partial(compute, views))
 
     return per_target(kept)
@@ -149,10 +159,12 @@ class Views:
         """A user's query may hide a recorded table behind one that has derived columns."""
         return f"{source[1]} ({self.capture.scan(source[2])}) AS {source[3] or source[2]}"
 
-    def _identity_of(self, needs: set[str]) -> list[object]:
+    def _identity_of(self, needs: Set[str]) -> list[object]:
         """All of the target that a cached view's rows depend on."""
+        if needs.isdisjoint(("target", "model")):
+            return [resolve_name(function)(self) for function in sorted(needs)]
         target = self.target if "target" in needs else replace(self.target, chip=None)
-        return [target, *self._of_target.get(target, target.contents)] if needs else []
+        return [target, *self._of_target.get(target, target.contents)]
 
     def identity_for(self, query: str) -> list[object]:
         """What tells the rows of a query from those of another capture or target."""

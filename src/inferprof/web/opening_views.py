@@ -26,10 +26,12 @@ def _open_all(workspace: Workspace) -> str:
 
     explorer = workspace.explorer()
     baseline = workspace.baseline_for(explorer)
+    sides = [Explorer.of(each) for each in (explorer, baseline) if each]
     views: list[Callable[[], object]] = [
         partial(overview.overview, workspace, explorer),
-        *(Explorer.of(each).prepare_for_other_chips for each in (explorer, baseline) if each),
-        *(Explorer.of(each).store_limits for each in (explorer, baseline) if each and baseline),
+        *(side.prepare_for_other_targets for side in sides),
+        *(side.prepare_for_modules for side in sides),
+        *(side.store_limits for side in sides if baseline),
         partial(model.setting, explorer),
         *(
             partial(model.module_table, explorer, beside, by, phase=phase)

@@ -25,7 +25,6 @@ _NO_MODULES = "SELECT NULL::BIGINT AS id, NULL::BIGINT AS layer, NULL::VARCHAR A
 _OF_LIMITS = {*LIMIT_AMOUNTS, *LIMIT_FIGURES, *LIMIT_TEXTS}
 _OF_GROUPS = {*GROUP_KEYS, *LIMIT_TEXTS}
 _OF_DURATIONS = {"id", "rank", "step", "kind", "class", "duration_us"}
-_DURATIONS = "SELECT *, NULL::BIGINT AS start_ns, NULL::BIGINT AS wait_ns FROM kernel_durations"
 CALL_FIGURES = ("start_us", "duration_us", "wait_us", "blocks")
 CALL_DETAILS = (
     *("suspect_counters", "level", "class", "kind", "operator", "device", "stream"),
@@ -45,13 +44,16 @@ def executions(wanted: KernelQuery, read: Collection[str] | None = None) -> str:
     """
     everything = (*LIMIT_TEXTS, *_PLACE)
     needed = {*(everything if read is None else read), *(each.column for each in wanted.filters)}
-    spared = {}
+    spared, of_place = {}, _filters_of_place(wanted)
+    is_narrow = read is not None and needed <= {*_OF_DURATIONS, *_OF_LIMITS, *_PLACE}
+    narrow = f"""SELECT *, NULL::BIGINT AS start_ns, NULL::BIGINT AS wait_ns
+        FROM ({_durations(of_place)})"""
     if needed.isdisjoint(_OF_LIMITS):
-        spared["kernel_limits"] = "FROM kernels"
-    elif read is not None and needed <= {*_OF_DURATIONS, *_OF_LIMITS, *_PLACE}:
-        spared["kernel_limits"] = with_limits(_DURATIONS)
-    if of_place := _filters_of_place(wanted):
-        spared["kernel_modules"] = filtered("FROM kernel_modules", of_place)
+        spared["kernel_limits"] = narrow if is_narrow and of_place else "FROM kernels"
+    elif is_narrow:
+        spared["kernel_limits"] = with_limits(narrow)
+    if of_place:
+        spared["kernel_modules"] = filtered("FROM placed_durations", of_place)
     elif needed.isdisjoint(_PLACE):
         spared["kernel_modules"] = _NO_MODULES
     calls = known_views()["calls"].over(**spared) if spared else "FROM calls"
@@ -61,6 +63,13 @@ def executions(wanted: KernelQuery, read: Collection[str] | None = None) -> str:
 def _filters_of_place(wanted: KernelQuery) -> list[Filter]:
     """Those that keep only kernels with a row in `kernel_modules`."""
     return [each for each in wanted.filters if each.column in _PLACE and each.text]
+
+
+def _durations(of_place: Sequence[Filter]) -> str:
+    """The rows of `kernel_durations` that pass these filters."""
+    if not of_place:
+        return "FROM kernel_durations"
+    return f"SELECT * EXCLUDE (layer, module) {filtered('FROM placed_durations', of_place)}"
 
 
 def with_column(views: Views, name: str) -> str:
@@ -88,9 +97,8 @@ def selected_groups(wanted: KernelQuery) -> str:
         return grouped(executions(wanted, (*GROUP_KEYS, *LIMIT_TEXTS)))
     groups = "FROM kernel_group_limits"
     if not selects_whole_groups(wanted):
-        placed = f"SEMI JOIN ({filtered('FROM kernel_modules', of_place)}) USING (id)"
         where = replace(wanted.selection, phase=None).where
-        groups = regrouped(f"FROM kernel_durations {placed * bool(of_place)} WHERE {where}")
+        groups = regrouped(f"FROM ({_durations(of_place)}) WHERE {where}")
     return filtered(replace(wanted.selection, step=None).of_groups(groups), others)
 
 

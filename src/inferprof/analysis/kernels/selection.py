@@ -82,7 +82,9 @@ class Filter:
 
     @property
     def condition(self) -> str:
-        cell, text = f"coalesce({identifier(self.column)}::VARCHAR, '')", literal(self.text)
+        cell, text = f"{identifier(self.column)}::VARCHAR", literal(self.text)
+        if not self.text:  # Else the cell stands alone, so that the store can skip rows by it.
+            cell = f"coalesce({cell}, '')"
         return f"{cell} = {text}" if self.exact else f"contains(lower({cell}), lower({text}))"
 
 

@@ -6,7 +6,7 @@ from inferprof.analysis.ledger.accounts import Account, Entries, Flags, Kind
 from inferprof.analysis.ledger.steps import DeviceSteps
 from inferprof.analysis.modules.table import has_layers
 from inferprof.capture.database import on_device
-from inferprof.views import Views, cached_per_model
+from inferprof.views import Views, cached_per_reading
 
 _OTHER_MODELS = ("draft", "vision")
 
@@ -17,11 +17,10 @@ def steps_with_layers(views: Views, steps: DeviceSteps) -> Flags:
     return np.isin(steps.step, _layered_steps(views).get((steps.rank, steps.device), []))
 
 
-@cached_per_model
+@cached_per_reading
 def _layered_steps(views: Views) -> dict[tuple[int, int | None], list[int]]:
     found = views.rows(
-        """SELECT rank, device, list(DISTINCT step) AS steps FROM module_times
-        WHERE layers > 1 AND step NOT NULL GROUP BY ALL"""
+        "SELECT rank, device, list(step) AS steps FROM step_layers WHERE layers > 1 GROUP BY ALL"
     )
     return {(row["rank"], row["device"]): row["steps"] for row in found}
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from inferprof.analysis.modules.table import ModuleRow, has_layers, module_rows
 from inferprof.capture.notices import Notice, note, warning
 from inferprof.text.durations import duration
-from inferprof.views import Views, per_model
+from inferprof.views import Views, cached_per_reading
 from inferprof.views.modules.names import EXPERTS, MIXERS, PROJECTIONS
 
 _WORTH_A_WARNING = 0.05
 
 
-@per_model
+@cached_per_reading
 def misnamed_notices(views: Views) -> list[Notice]:
     if not has_layers(views) or not views.value("SELECT sum(misnamed) FROM module_times"):
         return []

@@ -8,7 +8,7 @@ from inferprof.analysis.kernels.selection import Selection
 from inferprof.capture.schema import PHASES
 from inferprof.errors import InputError, one_of
 from inferprof.table import Table
-from inferprof.views import Views, per_model, per_target
+from inferprof.views import Views, cached_per_reading, per_target
 
 _GROUPINGS = ("module", "layer")
 _COMPARED = (
@@ -72,7 +72,7 @@ def module_rows(views: Views) -> list[ModuleRow]:
     return views.select(ModuleRow, f"FROM ({_query(views, 'module', Selection('all'))})")
 
 
-@per_model
+@cached_per_reading
 def has_layers(views: Views) -> bool:
     return views.capture.has_files("kernels") and bool(
         views.value("SELECT max(layers) > 1 FROM module_times")

@@ -1,14 +1,14 @@
 """A capture's steps, each with its batch and its time by module."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
 from inferprof.analysis.whatif.rounding import with_rounded_contexts
 from inferprof.errors import InputError
 from inferprof.limits.model import Batch, Requests
-from inferprof.views import Views, cached_per_model
+from inferprof.views import Views, cached_per_model, cached_per_reading
 from inferprof.views.steps.batches import batch_of, has_lengths
 from inferprof.views.steps.rows import timed_steps
 
@@ -19,6 +19,7 @@ WHOLE = "step"
 WAITS = (IDLE, "communication")
 """The modules in which a pipeline's stage waits for the others."""
 _MOST_STEPS_APART = 2000
+_GROUP_MEANS = "SELECT rank, step, mean_tokens FROM group_steps WHERE mean_tokens > 0"
 Times = dict[str, float]
 
 
@@ -51,9 +52,23 @@ class MeasuredStep(NamedTuple):
         return self.length_us(times_us | dict.fromkeys(WAITS, 0.0))
 
 
-@cached_per_model
 def measured_steps(views: Views) -> list[MeasuredStep]:
     """Among very many, those of nearly the same contexts are merged."""
+    return _beside_other_groups(views) if views.value(_GROUP_MEANS) is not None else _alone(views)
+
+
+@cached_per_reading
+def _alone(views: Views) -> list[MeasuredStep]:
+    return _measured(views, {})
+
+
+@cached_per_model
+def _beside_other_groups(views: Views) -> list[MeasuredStep]:
+    rows = views.table(_GROUP_MEANS).rows()
+    return _measured(views, {(rank, step): tokens for rank, step, tokens in rows})
+
+
+def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[MeasuredStep]:
     modules: dict[tuple[int, int | None, int], Times] = defaultdict(dict)
     if views.capture.has_files("kernels"):
         query = (
@@ -61,8 +76,6 @@ def measured_steps(views: Views) -> list[MeasuredStep]:
         )
         for rank, device, number, module, duration_ns in views.table(query).rows():
             modules[rank, device, number][module] = duration_ns / 1000
-    query = "SELECT rank, step, mean_tokens FROM group_steps WHERE mean_tokens > 0"
-    means = {(rank, number): tokens for rank, number, tokens in views.table(query).rows()}
     found = []
     for step in timed_steps(views):
         times_us = modules.get((step["rank"], step["device"], step["step"]))

@@ -65,7 +65,8 @@ def _attention_costs(views: Views, work_with_cost: set[int]) -> Iterator[dict[st
     if not served_models(views).by_rank:
         return
     timed = views.arrays(
-        f"""SELECT rank, step, hash('attention', step) AS work, step_ns, devices FROM step_attention
+        f"""SELECT rank, step, hash('attention', step) AS work, step_ns, devices
+        FROM step_attention ANTI JOIN cut_steps USING (rank, step)
         WHERE NOT list_has_any(works, {sorted(work_with_cost)}::UBIGINT[])"""
     )
     for model, chip, steps in steps_to_cost(views):

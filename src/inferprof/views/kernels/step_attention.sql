@@ -1,4 +1,4 @@
--- The model's attention kernels in each step that the recording does not cut, summed.
+-- The model's attention kernels in each step, summed.
 -- Cached: yes
 SELECT
     rank,                                             -- The rank.
@@ -6,6 +6,6 @@ SELECT
     sum(duration_ns)::BIGINT AS step_ns,              -- Their durations, summed.
     count(DISTINCT coalesce(device, 0)) AS devices,   -- How many devices ran them.
     list(DISTINCT own_work) AS works                  -- Their `own_work`, as in `hashed_kernels`.
-FROM hashed_kernels ANTI JOIN cut_steps USING (rank, step)
+FROM hashed_kernels
 WHERE class = 'attention' AND kind = 'compute' AND draft IS NOT true AND step NOT NULL
 GROUP BY rank, step

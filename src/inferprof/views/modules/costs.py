@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from inferprof.capture.intervals import Integers
 from inferprof.limits.model.module_costs import ModuleCost
-from inferprof.views import Views, cached_per_model
+from inferprof.views import Views, cached_per_reading
 from inferprof.views.steps.batch_arrays import StepBatches
 from inferprof.views.steps.costs import costed_steps, summed
 
@@ -52,7 +52,7 @@ def _host(module: str, present: Collection[str]) -> str | None:
     return next((name for name in (module, *others) if name in present), None)
 
 
-@cached_per_model
+@cached_per_reading
 def modules_of_steps(views: Views) -> Mapping[str, NDArray[Any]]:
     return views.arrays(
         """SELECT rank, step, list_sort(list(DISTINCT module)) AS modules, hash(modules) AS hashed

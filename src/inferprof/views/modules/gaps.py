@@ -52,7 +52,7 @@ class Style(NamedTuple):
     input_matmuls: int
     input_norms: int
     expands: bool
-    """Whether latent attention has a `kv_b_proj`."""
+    """Whether attention is latent and has a `kv_b_proj`."""
     gated: bool
     """Whether latent attention's result is gated, by a matmul that runs before it."""
 

@@ -1,7 +1,7 @@
 -- The layer and the module of every kernel in a step. They are found from the order of the kernels,
 -- so they need no shapes and no stacks. On a rank without steps, all kernels have a row.
--- Filled by: placing.kernel_modules
--- Needs: model
+-- Filled by: reuse.kernel_modules
+-- Needs: reuse.reading
 -- Extends: kernels
 -- Cached: yes
 CREATE TABLE kernel_modules (

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from inferprof.views.modules import sections
 from inferprof.views.modules.drafts import with_drafts
 from inferprof.views.modules.gaps import Gap, Place, Section, Style, cut, input_matmuls
+from inferprof.views.modules.hints import ALL_HINTS, Attention, Hints, alike
 from inferprof.views.modules.names import CODES, OTHER
 from inferprof.views.modules.neighbours import settled
 from inferprof.views.modules.numbering import NO_LAYER, numbered
@@ -39,21 +40,13 @@ _WORKING = "AQLMGNrdcuxP"
 _KEPT = 1024
 
 
-class Hints(NamedTuple):
-    """What the model's configuration says, where one is given."""
-
-    latent: bool | None = None
-    expands: bool = True
-    """Whether latent attention has a `kv_b_proj`."""
-    one_part_to_a_layer: bool = False
-    """Whether mixers and feed-forward parts are numbered as layers of their own."""
-
-
 class Labels(NamedTuple):
     modules: NDArray[np.uint8]
     layers: NDArray[np.int16]
     begins_late: bool = False
     """Whether the recording began within the step."""
+    alike: frozenset[Hints] = ALL_HINTS
+    """The hints that give these same labels."""
 
     def unplaced(self, roles: str) -> int:
         matmuls = np.frombuffer(roles.encode(), np.uint8) == ord("M")
@@ -76,7 +69,8 @@ def label_step(roles: str, streams: bytes, hints: Hints) -> Labels:
         # Two micro-batches may each have a stream of their own.
         own = [main[lanes[main] == lane] for lane in mixing]
         apart = _of_subsets(letters, lanes, [*own, main[~np.isin(lanes[main], mixing)]], hints)
-        together = min(together, apart, key=lambda labels: _disorder(labels, roles))
+        better = min(together, apart, key=lambda labels: _disorder(labels, roles))
+        together = better._replace(alike=together.alike & apart.alike)
     _finish_on_own_streams(together, letters, lanes)
     return together
 
@@ -121,13 +115,14 @@ def _of_subsets(
     modules = np.where(letters == ord("D"), CODES["draft"], CODES[OTHER]).astype(np.uint8)
     modules[letters == ord("z")] = CODES["copy"]
     layers, begins_late = np.full(len(letters), NO_LAYER, np.int16), False
+    same = ALL_HINTS
     for subset in subsets:
         places = _with_experts_in_place(letters[subset].tobytes().decode(), subset)
         roles, takes_turns = letters[places].tobytes().decode(), bool((places != subset).any())
         found = _of_sequence(roles, lanes[places].tobytes(), hints, takes_turns=takes_turns)
         modules[places], layers[places] = found.modules, found.layers
-        begins_late |= found.begins_late
-    return Labels(modules, layers, begins_late)
+        begins_late, same = begins_late or found.begins_late, same & found.alike
+    return Labels(modules, layers, begins_late, same)
 
 
 def _with_experts_in_place(roles: str, places: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -153,7 +148,8 @@ def _of_sequence(roles: str, streams: bytes, hints: Hints, *, takes_turns: bool)
         Gap(roles[begins:ends], streams[begins:ends], *around)
         for ((_, begins), (ends, _)), around in zip(pairwise(edges), pairwise(kinds), strict=True)
     ]
-    style = _style(roles, gaps, hints)
+    attention = _attention(roles, gaps)
+    style = _style(roles, gaps, *attention.read_with(hints))
     found = list(_sections(gaps, [roles[slice(*each)] for each in mixers[encoder:]], style))
     if encoder:
         found[0] = Section.of(Place.OUTSIDE, ["vision"] * (start + len(found[0].modules)))
@@ -161,7 +157,7 @@ def _of_sequence(roles: str, streams: bytes, hints: Hints, *, takes_turns: bool)
     micro_batches = 2 if takes_turns or (style.grouped and routes_only) else 1
     labels = _numbered(found, hints, micro_batches)
     is_late = not encoder and bool(re.search("^[^M]*$|G|aq?M", gaps[0].roles))
-    return labels._replace(begins_late=is_late)
+    return labels._replace(begins_late=is_late, alike=alike(hints, attention))
 
 
 def _with_mixers(roles: str) -> str:
@@ -223,25 +219,24 @@ def _vision_layers(roles: str, mixers: Sequence[tuple[int, int]]) -> int:
     return count if 2 < count < len(layers) else 0
 
 
-def _style(roles: str, gaps: Sequence[Gap], hints: Hints) -> Style:
+def _attention(roles: str, gaps: Sequence[Gap]) -> Attention:
     attending = sum(gap.after != "L" for gap in gaps)
-    keys_are_values = 2 * len(_ROPE_UNDONE.findall(roles)) >= attending
     # After a lone projection and a plain KV write, a second matmul after attention is a gate.
-    may_be_latent = hints.latent is not False and not re.fullmatch(
-        "[^M]*M[^M]*K[^M]*", gaps[0].roles
-    )
+    is_plain = re.fullmatch("[^M]*M[^M]*K[^M]*", gaps[0].roles)
     like_latent = max(len(each.findall(roles)) for each in (_LIKE_LATENT, _SPELLED_OUT_LATENT))
-    latent = (
-        keys_are_values
-        or bool(re.search("[QJ]", roles))
-        or (may_be_latent and 2 * like_latent >= attending)
-        or (hints.latent is True and "N" in gaps[0].roles.partition("M")[2])
+    return Attention(
+        keys_are_values=2 * len(_ROPE_UNDONE.findall(roles)) >= attending,
+        is_latent=bool(re.search("[QJ]", roles)),
+        looks_latent=not is_plain and 2 * like_latent >= attending,
+        may_be_latent="N" in gaps[0].roles.partition("M")[2],
     )
-    alike = (input_matmuls(gap) for gap in gaps[1:-1] if gap.after == gaps[0].after)
-    counted = next((count for count in alike if count), None)
+
+
+def _style(roles: str, gaps: Sequence[Gap], latent: bool, expands: bool) -> Style:
+    counts = (input_matmuls(gap) for gap in gaps[1:-1] if gap.after == gaps[0].after)
+    counted = next((count for count in counts if count), None)
     opening = re.split("G|aq?M", gaps[0].roles)[-1]
     norms = opening.partition("M")[0].count("N")
-    expands = hints.expands and not keys_are_values
     gated = latent and bool(_GATED_LATENT.search(roles))
     return Style(latent, "G" in roles, counted or opening.count("M"), norms, expands, gated)
 
@@ -250,7 +245,7 @@ def _sections(gaps: Sequence[Gap], mixers: Sequence[str], style: Style) -> Itera
     for gap, mixer in zip(gaps, [*mixers, ""], strict=True):
         yield from cut(gap, style)
         if mixer:
-            yield _mixer_section(mixer, latent=style.latent and style.expands)
+            yield _mixer_section(mixer, latent=style.expands)
 
 
 @lru_cache(_KEPT)

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from inferprof.capture.database import literal, on_device
 from inferprof.capture.intervals import Integers
 from inferprof.limits.matmul import recorded_matmul
-from inferprof.limits.model import Model
-from inferprof.limits.model.architecture import Linear
 from inferprof.views import Views
 from inferprof.views.modules import roles
+from inferprof.views.modules.advice import Advice, Doubts, Sizes, advice_of
 from inferprof.views.modules.cpu_calls import working_calls
-from inferprof.views.modules.layers import Hints, Labels, label_step
+from inferprof.views.modules.hints import Hints
+from inferprof.views.modules.layers import Labels, label_step
 from inferprof.views.modules.misnamed import misnamed, recount
 from inferprof.views.modules.names import CODES, MODULES, OTHER
 from inferprof.views.modules.numbering import NO_LAYER
@@ -50,34 +50,35 @@ class _Kinds(NamedTuple):
     one_matmul_a_call: NDArray[np.bool_]
     is_compiled_graph: NDArray[np.bool_]
     """On a CPU, its own time is that of generated code from all layers."""
-    sizes: list[tuple[int, int] | None]
-    """A matmul's K and N."""
+    sizes: Callable[[int], Sizes | None]
 
 
 class _Device(NamedTuple):
     rank: int
     number: int | None
     kinds: _Kinds
-    model: Model | None
+    advice: Advice
+    doubts: Doubts
     frames: Frames
     is_cpu: bool
     label: Callable[[str, bytes, Hints], Labels]
     """`label_step`, which remembers the sequences of all devices."""
 
 
-def kernel_modules(views: Views) -> Any:
+def place_kernels(views: Views) -> tuple[Any, dict[int, Doubts]]:
     """Ranks are taken in the order of their pipeline stages, whose layers are numbered through."""
     kinds, models, layouts = _kinds(views), named_models(views).by_rank, rank_layouts(views)
     has_stacks = views.value("SELECT true FROM spans WHERE category = 'python' LIMIT 1")
     on_cpus = not views.value("SELECT true FROM devices WHERE platform IS DISTINCT FROM 'cpu'")
     ends: dict[tuple[str | None, int], int] = defaultdict(int)
-    tables, label = [], cache(label_step)
+    tables, label, doubts = [], cache(label_step), {}
     for rank, devices in sorted(_steps_by_device(views).items(), key=lambda r: layouts[r[0]].stage):
         instance, stage = layouts[rank].instance, layouts[rank].stage
         frames = module_frames(views, rank) if has_stacks else Frames({})
+        advice, doubts[rank] = advice_of(models.get(rank)), Doubts()
         end, has_begun = 0, False
         for device, rows in devices.items():
-            own = _Device(rank, device, kinds, models.get(rank), frames, on_cpus, label)
+            own = _Device(rank, device, kinds, advice, doubts[rank], frames, on_cpus, label)
             conditions = [f"{on_device(rank, device)} AND {each}" for each in _step_ranges(rows)]
             found = for_each(conditions, partial(_place, views, own))
             # With device_map, the first device has the embedding and the others go on from it.
@@ -87,7 +88,7 @@ def kernel_modules(views: Views) -> Any:
             tables += found
             end = 1 + max(pc.max(each["layer"]).as_py() or -1 for each in found)
             ends[instance, stage], has_begun = max(ends[instance, stage], end), has_begun or embeds
-    return pa.concat_tables(tables) if tables else []
+    return pa.concat_tables(tables) if tables else [], doubts
 
 
 def _steps_by_device(views: Views) -> dict[int, dict[int | None, list[dict[str, Any]]]]:
@@ -138,12 +139,12 @@ def _kinds(views: Views) -> _Kinds:
         ),
         np.array([row["type"] in _MATMUL_CALLS for row in rows], bool),
         np.array([(row["label"] or "").startswith(_COMPILED_GRAPH) for row in rows], bool),
-        [*map(matmul_sizes, rows)] if named_models(views).by_rank else [],
+        cache(lambda kind: matmul_sizes(rows[kind])),
     )
 
 
-def matmul_sizes(kernel: Mapping[str, Any]) -> tuple[int, int] | None:
-    """K and N, if its shapes are recorded."""
+def matmul_sizes(kernel: Mapping[str, Any]) -> Sizes | None:
+    """If its shapes are recorded."""
     if kernel["class"] != "matmul" or not kernel["input_shapes"]:
         return None
     described = ("type", "input_shapes", "input_dtypes", "input_formats", "output_shapes")
@@ -190,10 +191,8 @@ def _place(views: Views, device: _Device, where: str) -> Any:
     else:
         module, layer = _by_sequence(letters, kernels["stream"], step, device)
     is_matmul = (letters == ord(roles.MATMUL)) | (letters == ord(roles.FINISHER))
-    if device.model:
-        by_shape = _modules_by_shape(device.kinds, device.model)[kind]
-        known = is_matmul & (by_shape != CODES[OTHER]) & np.isin(module, _DOUBTFUL)
-        module[known] = by_shape[known]
+    doubtful = is_matmul & np.isin(module, _DOUBTFUL)
+    module[doubtful] = _by_sizes(kind[doubtful], module[doubtful], device)
     device.frames.apply(module, np.where(kernels["replayed"], -1, kernels["launch_ns"]), is_matmul)
     is_graph = device.kinds.is_compiled_graph[kind]
     module[is_graph], layer[is_graph] = CODES[OTHER], NO_LAYER
@@ -224,35 +223,32 @@ def _place(views: Views, device: _Device, where: str) -> Any:
 def _by_sequence(
     letters: NDArray[np.uint8], stream: Integers, step: Integers, device: _Device
 ) -> tuple[NDArray[np.uint8], NDArray[np.int16]]:
-    model = device.model
-    known = model.layers if model else ()
-    has = {operator.module for operator in model.operators} if model else set()
-    hints = Hints(
-        latent="kv_a_proj_with_mqa" in has if model else None,
-        expands="kv_b_proj" in has or "kv_a_proj_with_mqa" not in has,
-        one_part_to_a_layer=any(layer.feed_forward is None for layer in known),
-    )
+    hints = device.advice.hints
     text = letters.tobytes().decode()
     lanes = pa.array(stream).dictionary_encode().indices.to_numpy().astype(np.uint8).tobytes()
     edges = [0, *(np.flatnonzero(np.diff(step)) + 1).tolist(), len(step)]
     found = [
         device.label(text[start:stop], lanes[start:stop], hints) for start, stop in pairwise(edges)
     ]
+    device.doubts.alike.update({each.alike for each in found})
     layers = [each.layers for each in found]
     embeds = [CODES["embedding"] in each.modules for each in found[:2]]
     if (found[0].begins_late or embeds == [False, True]) and CODES["lm_head"] in found[0].modules:
-        # Its last layer is the model's last.
-        count = len(known) or max(each.max() + 1 for each in layers)
+        # Its last layer is the model's last, which any whole step shows.
+        count = max(each.max() + 1 for each in layers)
+        if not any(CODES["lm_head"] in each.modules for each in found[1:]):
+            device.doubts.lacks_whole_step, count = True, device.advice.layers or count
         missing = max(count - 1 - layers[0].max(), 0)
         layers[0] = np.where(layers[0] < 0, layers[0], layers[0] + missing).astype(np.int16)
     return np.concatenate([each.modules for each in found]), np.concatenate(layers)
 
 
-def _modules_by_shape(kinds: _Kinds, model: Model) -> NDArray[np.uint8]:
-    """For each kind of kernel, the one module of the model that has its shape, or else OTHER."""
-    by_sizes = defaultdict(set)
-    for operator in model.operators:
-        if isinstance(operator, Linear) and operator.module in CODES:
-            by_sizes[operator.inputs, operator.outputs].add(operator.module)
-    only = {sizes: CODES[min(names)] for sizes, names in by_sizes.items() if len(names) == 1}
-    return np.array([only.get(sizes or (0, 0), CODES[OTHER]) for sizes in kinds.sizes], np.uint8)
+def _by_sizes(kind: Integers, module: NDArray[np.uint8], device: _Device) -> NDArray[np.uint8]:
+    """A matmul belongs to the model's one module that has its sizes, if there is such a one."""
+    pairs, places = np.unique(kind * len(MODULES) + module, return_inverse=True)
+    found = []
+    for own, code in (divmod(pair, len(MODULES)) for pair in pairs.tolist()):
+        if sizes := device.kinds.sizes(own):
+            device.doubts.matmuls.add((sizes, code))
+        found.append(device.advice.by_sizes.get(sizes, code) if sizes else code)
+    return np.array(found, np.uint8)[places]

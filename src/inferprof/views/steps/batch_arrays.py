@@ -12,7 +12,7 @@ from inferprof.capture.intervals import Integers
 from inferprof.limits.amounts import distinct_pairs
 from inferprof.limits.chips import Chip
 from inferprof.limits.model import Batch, Model, Requests
-from inferprof.views import Views, cached_per_model
+from inferprof.views import Views, cached_per_capture, per_model
 from inferprof.views.steps.batches import batch_of, has_lengths
 from inferprof.views.steps.rows import RecordedStep, step_keys
 from inferprof.views.target.chips import chips
@@ -85,20 +85,25 @@ def bounds(limits_us: Sequence[Any], by_compute: Sequence[Any], at: Any = slice(
     return pa.array(["memory", "compute"]).take(is_compute_bound[at])
 
 
-class _GroupStep(RecordedStep):
-    mean_tokens: float | None
-
-
-@cached_per_model
+@per_model
 def step_batches(views: Views) -> list[StepBatches]:
+    groups = views.arrays("SELECT rank, step, mean_tokens FROM group_steps WHERE mean_tokens > 0")
+    found = []
+    for steps in _as_recorded(views):
+        own, places = steps.among(groups)
+        found.append(steps._replace(mean_tokens=steps.mean_tokens.copy()))
+        found[-1].mean_tokens[own] = groups["mean_tokens"][places]
+    return found
+
+
+@cached_per_capture
+def _as_recorded(views: Views) -> list[StepBatches]:
+    """Each step's mean is its own count of tokens."""
     alike = defaultdict(list)
-    for step in views.select(
-        _GroupStep, "FROM steps LEFT JOIN group_steps USING (rank, step) ORDER BY rank, step"
-    ):
+    for step in views.select(RecordedStep, "FROM steps ORDER BY rank, step"):
         if batch := batch_of(step):
             kind = bool(batch.prefill.requests), bool(batch.decode.requests), has_lengths(step)
-            mean_tokens = step["mean_tokens"] or float(batch.tokens)
-            alike[kind].append((step["rank"], step["step"], mean_tokens, *batch))
+            alike[kind].append((step["rank"], step["step"], float(batch.tokens), *batch))
     found = []
     for (*_, knows_lengths), rows in alike.items():
         ranks, steps, means, *phases = map(np.array, zip(*rows, strict=True))

@@ -14,16 +14,13 @@ def cut_steps(views: Views) -> str | list[Any]:
     expected = ", ".join(str((rank, *_layers(model))) for rank, model in models.items())
     # Scans may go unrecognised in every step, and attention in all kernels of one phase.
     return f"""
-        SELECT DISTINCT rank, step FROM (
-            SELECT rank, device, step, sum(count) AS kernels,
-                coalesce(sum(layers) FILTER (module IN {MIXERS}), 0) AS found
-            FROM module_times WHERE step NOT NULL GROUP BY ALL)
+        SELECT DISTINCT rank, step FROM step_layers
         JOIN (VALUES {expected}) AS model(rank, attending, mixing) USING (rank)
         WINDOW own AS (PARTITION BY rank, device)
         QUALIFY step IN (min(step) OVER own, max(step) OVER own)
-            AND max(found) OVER own >= {FEWEST_LAYERS}
-            AND found < greatest(least(max(found) OVER own, mixing), attending)
-            AND (found > 0 OR 2 * kernels < max(kernels) OVER own)"""
+            AND max(mixers) OVER own >= {FEWEST_LAYERS}
+            AND mixers < greatest(least(max(mixers) OVER own, mixing), attending)
+            AND (mixers > 0 OR 2 * kernels < max(kernels) OVER own)"""
 
 
 def _layers(model: Model) -> tuple[int, int]:

@@ -130,7 +130,7 @@ def _assumed_notices(views: Views) -> list[Notice]:
     layout = max(assumed)
     if layout.devices > 1:
         evidence = f"The job has {layout.devices} ranks"
-    elif views.value("SELECT true FROM kernels WHERE kind = 'communication' LIMIT 1"):
+    elif views.value("SELECT true FROM kernel_groups WHERE kind = 'communication' LIMIT 1"):
         evidence = "The capture has collectives but shows no other rank"
     else:
         return []

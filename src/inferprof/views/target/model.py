@@ -50,11 +50,8 @@ def _differences(views: Views, rank: int, model: Model) -> Iterator[str]:
     )
     expected_mixers = expected["attention"] + expected["linear_attention"]
     best = views.rows(
-        f"""SELECT step, device,
-            coalesce(sum(layers) FILTER (module IN {MIXERS}), 0)::BIGINT AS mixers,
-            count(*) OVER (PARTITION BY step) AS devices
-        FROM module_times WHERE rank = {rank} AND step NOT NULL GROUP BY step, device
-        HAVING max(layers) >= {FEWEST_LAYERS}
+        f"""SELECT step, device, mixers, count(*) OVER (PARTITION BY step) AS devices
+        FROM step_layers WHERE rank = {rank} AND layers >= {FEWEST_LAYERS}
         ORDER BY mixers = {expected_mixers} DESC, mixers DESC, step, device LIMIT 1"""
     )
     if not best:

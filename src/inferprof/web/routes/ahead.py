@@ -5,6 +5,7 @@ from importlib import import_module
 
 from fastapi import APIRouter, Response
 
+from inferprof.api.explorer import Explorer
 from inferprof.api.replay import prepare_whatif
 from inferprof.system.databases import start_ahead
 from inferprof.web import html_report
@@ -16,16 +17,29 @@ router = APIRouter()
 
 
 @router.get("/ready")
-def for_another_chip(workspace: TheWorkspace, explorer: TheExplorer) -> Response:
+def for_another_target(workspace: TheWorkspace, explorer: TheExplorer) -> Response:
     """Loads all that the next report shares with this one."""
     with ThreadPoolExecutor(1) as beside:
         report = beside.submit(explorer.report)
         html_report.overview(workspace.report(explorer))
         import_module("inferprof.views.kernels.costs")  # Cached limits need no planner.
-        explorer.prepare_for_other_chips()
+        explorer.prepare_for_other_targets()
     report.result()
     start_ahead()
     return as_json({})
+
+
+@router.get("/model-ready")
+def for_another_model(
+    workspace: TheWorkspace, explorer: TheExplorer, baseline: TheBaseline
+) -> Response:
+    """Typing a model's id takes long enough for the hub's client and the baseline too."""
+    from huggingface_hub import snapshot_download  # noqa: F401
+
+    answer = for_another_target(workspace, explorer)
+    if baseline:
+        Explorer.of(baseline).prepare_for_other_targets()
+    return answer
 
 
 @router.get("/whatif-ready")

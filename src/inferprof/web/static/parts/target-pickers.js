@@ -13,7 +13,6 @@ export function targetPickers(capture, found) {
   const known = limit_chips.join(", ") || "not known";
   const own = parameters().has("chip") || !found ? "default" : `default: ${known}`;
   const chip = choice("Chip", "chip", [["", own], ...capture.chips]);
-  chip.control.addEventListener("focus", () => getReady("ready"), { once: true });
   const isOpen = codes.includes("chip_unknown") || codes.includes("chip_guessed");
   chip.control.classList.toggle("wanted", isOpen);
   const size = (name) =>
@@ -24,12 +23,14 @@ export function targetPickers(capture, found) {
       class: "tiny",
       placeholder: layout[name] ?? "",
     });
-  return [
-    chip,
-    entry("Model", "model", {
-      placeholder: model ?? "a hub id, such as Qwen/Qwen3-8B",
-      class: codes.includes("model_unknown") ? "long wanted" : "long",
-    }),
-    SIZES.map(size),
-  ];
+  const named = entry("Model", "model", {
+    placeholder: model ?? "a hub id, such as Qwen/Qwen3-8B",
+    class: codes.includes("model_unknown") ? "long wanted" : "long",
+  });
+  const pickers = [chip, named, ...SIZES.map(size)].filter(Boolean);
+  for (const picker of pickers) {
+    const route = picker === named ? "model-ready" : "ready";
+    picker.control.addEventListener("focus", () => getReady(route), { once: true });
+  }
+  return pickers;
 }

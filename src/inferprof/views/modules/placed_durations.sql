@@ -1,0 +1,9 @@
+-- The rows of `kernel_durations` that have a module. They are stored by module and layer, so that a
+-- question about one module skips the others.
+-- Cached: yes
+SELECT
+    kernel_durations.*,  -- Every column of `kernel_durations`.
+    layer,               -- As in `kernel_modules`.
+    module               -- As in `kernel_modules`.
+FROM kernel_durations JOIN (SELECT id, layer, module FROM kernel_modules) USING (id)
+ORDER BY module, layer, id
