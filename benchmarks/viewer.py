@@ -7,8 +7,8 @@ then also with a model that gives every step a limit.
 The viewer is started six times, and the later starts find in the cache what the first worked out.
 Each page is then visited once in Chromium, which must be on the PATH. Its time runs from the click
 until it is drawn, and its data is all that it fetched from /api. Before it picks an order of
-compared executions, a change, a chip or a layout, the script takes a second, as a user would, and it
-types a model's id at ten keys a second. That model's configuration is in the hub's cache.
+compared executions, a change, a chip or a layout, the script takes a second, as a user would.
+It types a model's id at ten keys a second, and that model's configuration is in the hub's cache.
 """
 
 import argparse

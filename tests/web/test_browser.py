@@ -286,10 +286,11 @@ def test_a_table_keeps_its_scroll_and_outlives_the_baseline(page, compared):
     expect(page.locator("th[aria-sort]")).to_have_text("Total")
 
 
-def test_the_next_report_is_prepared_while_a_chip_is_picked(page, compared):
+@pytest.mark.parametrize(("field", "route"), [("#chip", "ready"), ("#model", "model-ready")])
+def test_the_next_report_is_prepared_while_a_target_is_picked(page, compared, field, route):
     page.goto(f"{compared}/overview")
-    with page.expect_response("**/api/ready") as prepared:
-        page.get_by_label("Chip").focus()
+    with page.expect_response(f"**/api/{route}") as prepared:
+        page.focus(field)
     assert prepared.value.ok
 
 

@@ -88,18 +88,19 @@ def _read(path: Path) -> View:
     head = list(takewhile(lambda line: line.startswith("--"), lines))
     query = "\n".join(lines[len(head) :]) + "\n"
     settings = {found[1]: found[2] for line in head if (found := _SETTING.fullmatch(line))}
-    filler, reads = (
-        f"{__package__}.{path.parent.name}.{name.replace('.', ':')}"
-        if "." in (name or "")
-        else name
-        for name in map(settings.get, ("Filled by", "Needs"))
-    )
     return View(
         name=path.stem,
         comment=" ".join(line[3:] for line in head if not _SETTING.fullmatch(line)),
         query=query,
         cached="Cached" in settings,
         extends=settings.get("Extends"),
-        filler=filler,
-        reads=reads,
+        filler=_in_folder(settings.get("Filled by"), path),
+        reads=_in_folder(settings.get("Needs"), path),
     )
+
+
+def _in_folder(setting: str | None, view: Path) -> str | None:
+    """The whole name of a `module.function` beside the view. Any other setting stays as it is."""
+    if not setting or "." not in setting:
+        return setting
+    return f"{__package__}.{view.parent.name}.{setting.replace('.', ':')}"

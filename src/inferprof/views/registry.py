@@ -34,6 +34,9 @@ if TYPE_CHECKING:
 _MACROS = Path(__file__).with_name("macros.sql")
 _EXTENDED = re.compile(r"\b(FROM|JOIN) (kernels|spans)\b(?: AS (\w+))?")
 _OF_MODEL = frozenset({"model"})
+# Ids and times are then stored as differences, which are smaller and quicker to read. Arrow
+# cannot read all of that version, so the recorded tables do without it.
+_VIEW_OPTIONS = f"{PARQUET_OPTIONS}, PARQUET_VERSION v2"
 _ROWS_PER_FETCH = 2048
 _ROWS_PER_BATCH = 2**17
 T = TypeVar("T")
@@ -192,7 +195,7 @@ class Views:
 
         def write(path: Path) -> None:
             with self.cursor(query) as cursor:
-                cursor.execute(copy_to(path, query, PARQUET_OPTIONS))
+                cursor.execute(copy_to(path, query, _VIEW_OPTIONS))
 
         return read_parquet([self.capture.derive([query, *self.identity_for(query)], write)])
 
@@ -200,7 +203,7 @@ class Views:
         # A user waits for what is written for each chip. Only a row for each kernel is too large.
         has_each_kernel = "id" in view.columns
         is_awaited = "target" in view.depends_on and not has_each_kernel
-        options = PARQUET_OPTIONS + ", COMPRESSION uncompressed" * is_awaited
+        options = _VIEW_OPTIONS + ", COMPRESSION uncompressed" * is_awaited
         with self._rows_of(view) as (cursor, query):
             cursor.execute(copy_to(path, query, options))
 

@@ -31,6 +31,8 @@ export function picked(...names) {
 /** The chip and model that were picked go along to every page and every request. */
 export const withSetup = (values) => query({ ...picked(...SETUP), ...values });
 
+export const hasSetup = () => withSetup({}) !== "";
+
 /** The server refused what is picked now, so links to other pages leave it behind. */
 export const refuseSetup = () => (refusedSetup = withSetup({}));
 

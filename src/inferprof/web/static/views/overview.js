@@ -1,12 +1,12 @@
 // The report, which the server renders, and the pickers for what its limits assume.
 
-import { refuseSetup, to } from "../address.js";
+import { hasSetup, refuseSetup, to } from "../address.js";
 import { apiUrl, get } from "../api.js";
 import { atEnd, el, problem, row } from "../dom.js";
 import { downloadLink } from "../download.js";
 import { targetPickers } from "../parts/target-pickers.js";
 
-export default async function overview(parameters, capture) {
+export default async function overview(_, capture) {
   const found = await get("overview").catch((error) => error);
   const refused = found instanceof Error;
   const save = el("a.button", { href: apiUrl("report.html"), download: "" }, "Save as HTML");
@@ -16,8 +16,8 @@ export default async function overview(parameters, capture) {
     refuseSetup();
     return [head, el("section.card", problem(found))];
   }
-  if (capture.kernels && parameters.has("chip")) {
-    // Nothing is kept for another chip yet, and the report links to the Model page first.
+  if (capture.kernels && hasSetup()) {
+    // Nothing is kept for another target yet, and the report links to the Model page first.
     import("./model.js").then(({ fetchAhead }) => fetchAhead(capture)).catch(() => {});
   }
   const report = el("div.stack");
