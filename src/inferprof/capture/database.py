@@ -121,4 +121,5 @@ def by_file(numbers: Sequence[int]) -> str:
 
 def read_parquet(files: Sequence[Path]) -> str:
     paths = ", ".join(map(file_to_read, files))
-    return f"FROM read_parquet([{paths}], union_by_name = true, hive_partitioning = false)"
+    by_name = len(files) > 1  # It costs each query's binding a second look at the file.
+    return f"FROM read_parquet([{paths}], union_by_name = {by_name}, hive_partitioning = false)"

@@ -133,7 +133,7 @@ class TableWriter:
 
     def write(self, table: str, query: str, extra_columns: Sequence[str] = ()) -> Path:
         """Append a result to a table. Columns are matched by name; those it lacks are null."""
-        given = set(self.db.sql(query).columns)
+        given = set(self._columns_of(query))
         cells = [
             f"{identifier(name) if name in given else 'NULL'}::{kind} AS {identifier(name)}"
             for name, kind, _ in TABLES[table]
@@ -147,14 +147,14 @@ class TableWriter:
     def write_unnumbered_spans(self, query: str) -> None:
         """For sources that have no order of their own to take ids from."""
         known = self.value(f"SELECT count(*) FROM ({self.scan('spans')})")
-        given = self.db.sql(query).columns
+        given = self._columns_of(query)
         others = ", ".join(name for name in column_names("spans") if name in given)
         number = f"row_number() OVER (ORDER BY start_ns, hash({others}))"
         self.write("spans", f"SELECT {others}, {known} + {number} - 1 AS id FROM ({query})")
 
     def counters_in(self, table: str, query: str) -> list[str]:
         """The columns of a result that are beyond the table's own: the hardware counters."""
-        return [name for name in self.db.sql(query).columns if name not in column_names(table)]
+        return [name for name in self._columns_of(query) if name not in column_names(table)]
 
     def new_file(self, table: str) -> Path:
         """Where to write more rows of a table, as Parquet with all its columns."""
@@ -194,6 +194,9 @@ class TableWriter:
             table, rows = self._added.popitem()
             types = {name: kind for name, kind, _ in TABLES[table]}
             self._copy(self._as_query(types, rows), self.new_file(table))
+
+    def _columns_of(self, query: str) -> list[str]:
+        return [row[0] for row in self.rows(f"DESCRIBE {query}")]
 
     def _copy(self, query: str, path: Path, options: str = _PARQUET_OPTIONS) -> None:
         self.execute(database.copy_to(path, query, options))

@@ -10,6 +10,8 @@ from typing import Any
 from inferprof.startup import start_quickly
 
 _SECONDS_BETWEEN_LOOKS = 0.2
+# DuckDB's planner makes many small objects, and glibc keeps only 7 of each size at hand.
+_MALLOC_FOR_PLANNING = "glibc.malloc.tcache_count=4000"
 
 
 @contextmanager
@@ -18,7 +20,10 @@ def pool(workers: int) -> Iterator[Callable[..., Any]]:
     # Unlike multiprocessing, loky does not run the user's script again in each worker.
     from loky import ProcessPoolExecutor
 
-    executor = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(),))
+    tuned = {"GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", _MALLOC_FOR_PLANNING)}
+    executor = ProcessPoolExecutor(
+        workers, initializer=_start_worker, initargs=(os.getpid(),), env=tuned
+    )
     try:
         yield executor.submit
     finally:

@@ -54,7 +54,7 @@ def test_damage_in_one_place_costs_at_most_the_events_that_it_touches(at, length
     text = json.dumps(trace.events)[1:].encode()
     parser = Parser()
     Cutter(parser.add).cut(text[:at] + junk + text[at + length :], size)
-    assert len(parser.events().table) >= 8
+    assert sum(len(shelf.table) for shelf in parser.events().shelves) >= 8
 
 
 def five_kernels():

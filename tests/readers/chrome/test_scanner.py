@@ -1,6 +1,8 @@
 import json
 import random
 from decimal import Decimal
+from itertools import chain
+from operator import itemgetter
 
 import pytest
 from hypothesis import given
@@ -38,10 +40,18 @@ def text_of(events, **layout):
     return ",".join(json.dumps({"ph": ""} | event, **layout) for event in events * 12).encode()
 
 
+def in_order(events):
+    """The frames, then the others."""
+    frames, *others = (
+        list(zip(places, table.to_pylist(), strict=True)) for table, places in events.shelves
+    )
+    return [row for _, row in frames + sorted(chain(*others), key=itemgetter(0))]
+
+
 @given(st.lists(EVENTS, min_size=1, max_size=3), st.sampled_from([None, 1]), st.booleans())
 def test_events_are_those_that_json_reads(events, indent, escaped):
     text = text_of(events, indent=indent, ensure_ascii=escaped)
-    rows = scan_events(AUTOMATON, text, 0).table.to_pylist()
+    rows = in_order(scan_events(AUTOMATON, text, 0))
     for row, event in zip(rows, events * 12, strict=True):
         assert [row[key] for key in ("ph", "cat", "name")] == [
             event.get(key) for key in ("ph", "cat", "name")
@@ -64,8 +74,8 @@ def test_events_are_those_that_json_reads(events, indent, escaped):
 )
 def test_times_are_exact_to_the_nanosecond(written, nanoseconds):
     text = ",".join([f'{{"ph": "X", "ts": {written}, "dur": {written}}}'] * 12).encode()
-    table = scan_events(AUTOMATON, text, 0).table
-    assert {*table["start_ns"].to_pylist(), *table["duration_ns"].to_pylist()} == {nanoseconds}
+    rows = in_order(scan_events(AUTOMATON, text, 0))
+    assert {row[key] for row in rows for key in ("start_ns", "duration_ns")} == {nanoseconds}
 
 
 def test_arrows_and_short_frames_are_left_out():
@@ -76,8 +86,8 @@ def test_arrows_and_short_frames_are_left_out():
         {"ph": "X", "cat": "kernel", "name": "brief", "dur": 1},
     ]
     found = scan_events(AUTOMATON, text_of(events), 50)
-    assert found.table["name"].to_pylist() == ["long", "brief"] * 12
-    assert (found.short_frames, found.table["args"].null_count) == (12, 24)
+    kept = [(row["name"], row["args"]) for row in in_order(found)]
+    assert (kept, found.short_frames) == ([("long", None)] * 12 + [("brief", None)] * 12, 12)
 
 
 def test_damaged_text_is_declined_or_read_as_the_general_parser_reads_it():
@@ -91,6 +101,6 @@ def test_damaged_text_is_declined_or_read_as_the_general_parser_reads_it():
         if found := scan_events(AUTOMATON, text, 0):
             parser = Parser()
             parser.add(b"[" + text + b"]")
-            assert found.table.to_pydict() == parser.events().table.to_pydict()
+            assert in_order(found) == in_order(parser.events())
             accepted += 1
     assert 200 < accepted < 1000

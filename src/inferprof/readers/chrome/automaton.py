@@ -30,8 +30,8 @@ class Marked:
     """Each event's row."""
     lane_starts: NDArray[np.int32]
 
-    def where(self, wanted: NDArray[np.bool_]) -> "Marked":
-        return replace(self, numbers=self.numbers[wanted], lane_starts=self.lane_starts[wanted])
+    def at(self, places: NDArray[np.intp]) -> "Marked":
+        return replace(self, numbers=self.numbers[places], lane_starts=self.lane_starts[places])
 
     def forget(self, field: str) -> None:
         first = grammar.FIRST_SLOT[field]

@@ -1,11 +1,11 @@
 """JSON arrays of trace events as Arrow columns, with times exact to the nanosecond."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from operator import attrgetter
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -28,12 +28,26 @@ Label = str | int | float | None
 _Double = Annotated[float, msgspec.Meta(gt=-EXACT_DOUBLE_US, lt=EXACT_DOUBLE_US)]
 
 
+class Shelf(NamedTuple):
+    table: Any
+    places: NDArray[np.int64]
+    """Its rows' in the text. Frames count among themselves, and all other events together."""
+
+
 @dataclass(frozen=True)
 class Events:
-    table: Any
-    """In the file's order, without arrows. Python frames have no args."""
+    shelves: list[Shelf]
+    """The Python frames, which have no args, the operators and the rest. Arrows are left out."""
     short_frames: int
     """How many were left out."""
+
+
+def shelved(categories: Any, table_of: Callable[[NDArray[np.bool_]], Any]) -> list[Shelf]:
+    frames, operators = (is_in(categories, {name}) for name in (FRAME, "cpu_op"))
+    places = np.where(frames, frames.cumsum(), (~frames).cumsum()) - 1
+    return [
+        Shelf(table_of(each), places[each]) for each in (frames, operators, ~(frames | operators))
+    ]
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -81,7 +95,8 @@ class Parser:
 
     def events(self) -> Events:
         self._flush()
-        return Events(pa.Table.from_batches(self._batches), self._short_frames)
+        table = pa.Table.from_batches(self._batches)
+        return Events(shelved(table["cat"].combine_chunks(), table.filter), self._short_frames)
 
     def _decode(self, array: bytes) -> list[Any]:
         if self._exact:

@@ -4,10 +4,10 @@ Python frames and operators are most of a trace, and of no use to most queries. 
 groups of its own, which those queries skip.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -15,19 +15,6 @@ from inferprof.capture.database import read_parquet
 from inferprof.readers.chrome import FRAME, columns
 
 _ROW_GROUP_BYTES = 8 * 2**20
-
-Shelved = list[tuple[Any, Any]]
-"""The frames, the operators and the rest: each a table, and its rows' places in the segment."""
-
-
-def shelve(events: Any) -> Shelved:
-    """Frames count their places among themselves, and all other events together."""
-    categories = events["cat"].combine_chunks()
-    frames, operators = (columns.is_in(categories, {name}) for name in (FRAME, "cpu_op"))
-    places = np.where(frames, frames.cumsum(), (~frames).cumsum()) - 1
-    return [
-        (events.filter(each), places[each]) for each in (frames, operators, ~(frames | operators))
-    ]
 
 
 class EventFile:
@@ -38,14 +25,14 @@ class EventFile:
         self._pending_bytes = [0, 0, 0]
         self._frames = self._others = 0
 
-    def add(self, shelved: Shelved) -> None:
-        for shelf, (table, places) in enumerate(shelved):
+    def add(self, shelves: Sequence[columns.Shelf]) -> None:
+        for shelf, (table, places) in enumerate(shelves):
             before = self._others if shelf else self._frames
             self._pending[shelf].append(table.append_column("place", pa.array(before + places)))
             self._pending_bytes[shelf] += table.get_total_buffer_size()
             if self._pending_bytes[shelf] >= _ROW_GROUP_BYTES:
                 self._write(shelf)
-        frames, *others = (len(table) for table, _ in shelved)
+        frames, *others = (len(table) for table, _ in shelves)
         self._frames += frames
         self._others += sum(others)
 

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from inferprof.readers.chrome import FRAME, columns
 from inferprof.readers.chrome.automaton import Automaton, Marked
@@ -55,17 +56,21 @@ def _events(events: Marked, shortest_frame_us: int) -> columns.Events:
     frames = columns.is_in(categories, {FRAME})
     short = frames & (durations_ns.fill_null(0).to_numpy() < shortest_frame_us * 1000)
     arrows = columns.is_in(categories, columns.ARROWS) & columns.is_in(phases, columns.ARROW_PHASES)
-    wanted = ~(short | arrows)
-    events.where(wanted & frames).forget("args")
-    *labels, ids, starts, args = events.where(wanted).texts(
-        "name", "pid", "tid", "id", "ts", "args"
-    )
-    mask = pa.array(wanted)
-    cells = [
-        *(phases.filter(mask), categories.filter(mask), *map(_labels, labels)),
-        *(_labels(ids).dictionary_decode(), _nanoseconds(starts), durations_ns.filter(mask), args),
-    ]
-    return columns.Events(pa.table(cells, columns.NAMES), int(short.sum()))
+    kept = np.flatnonzero(~(short | arrows))
+
+    def table_of(on_shelf: NDArray[np.bool_]) -> Any:
+        own = kept[on_shelf]
+        marked = events.at(own)
+        if frames[own].all():
+            marked.forget("args")
+        *labels, ids, starts, args = marked.texts("name", "pid", "tid", "id", "ts", "args")
+        cells = [
+            *(phases.take(own), categories.take(own), *map(_labels, labels)),
+            *(_labels(ids).dictionary_decode(), _nanoseconds(starts), durations_ns.take(own), args),
+        ]
+        return pa.table(cells, columns.NAMES)
+
+    return columns.Events(columns.shelved(categories.take(kept), table_of), int(short.sum()))
 
 
 def _labels(texts: Any) -> Any:
@@ -76,7 +81,8 @@ def _labels(texts: Any) -> Any:
 
 
 def _nanoseconds(texts: Any) -> Any:
-    numbers = pc.ascii_trim(texts, '"')
+    is_quoted = (np.frombuffer(texts.buffers()[2], np.uint8) == ord('"')).any()
+    numbers = pc.ascii_trim(texts, '"') if is_quoted else texts
     doubles = numbers.cast(pa.float64())
     microseconds = doubles.to_numpy(zero_copy_only=False)
     known = len(doubles) - doubles.null_count

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from inferprof.readers.chrome import columns
 from inferprof.readers.chrome.cutter import Cutter
-from inferprof.readers.chrome.event_file import EventFile, Shelved, shelve
+from inferprof.readers.chrome.event_file import EventFile
 from inferprof.system.threads import map_in_order
 
 _BYTES_WORTH_COMPILING = 16 * 2**20
@@ -14,7 +14,7 @@ _BYTES_WORTH_COMPILING = 16 * 2**20
 _bytes_met = 0
 
 _Scanner = Callable[[bytes, int], columns.Events | None]
-_Parsed = tuple[Shelved, int, Cutter | None]
+_Parsed = tuple[columns.Events, Cutter | None]
 
 
 @dataclass
@@ -37,9 +37,9 @@ def stage(
 ) -> Remarks:
     parse = partial(_parse, _scanner_for(text_bytes), shortest_frame_us)
     remarks = Remarks()
-    for shelved, short_frames, cutter in map_in_order(parse, segments, threads, 2 * threads):
-        events.add(shelved)
-        remarks.short_frames += short_frames
+    for parsed, cutter in map_in_order(parse, segments, threads, 2 * threads):
+        events.add(parsed.shelves)
+        remarks.short_frames += parsed.short_frames
         if cutter:
             remarks.repaired += cutter.repaired
             remarks.lost += cutter.lost
@@ -68,4 +68,4 @@ def _parse(scanner: _Scanner | None, shortest_frame_us: int, blocks: list[bytes]
         cutter = Cutter(parser.add)
         cutter.cut(text)
         events = parser.events()
-    return shelve(events.table), events.short_frames, cutter
+    return events, cutter
