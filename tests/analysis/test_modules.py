@@ -17,7 +17,7 @@ from support.layers import (
     numbered,
     write_replays,
 )
-from support.limits import step_name, toy_chip, toy_model
+from support.limits import CHIP, step_name, toy_chip, toy_model
 
 import inferprof
 from inferprof.api.explorer import Explorer
@@ -84,6 +84,12 @@ def test_the_verdict_and_the_first_finding_name_the_module_with_most_to_gain(cli
         "gate_up_proj",
         pytest.approx(finding["saving_us"]),
     )
+
+
+def test_limits_that_the_kernels_beat_do_not_say_that_little_is_left(trace, target, tmp_path):
+    (slow := tmp_path / "slow.toml").write_text(CHIP.replace("per_s = 1", "per_s = 0.01"))
+    [verdict] = inferprof.open(trace, **target | {"chip": slow}).report()["verdict"]
+    assert "The largest shares of kernel time: gate_up_proj" in json.dumps(verdict)
 
 
 def test_a_prompts_modules_are_held_against_what_such_kernels_do(target, tmp_path):

@@ -52,8 +52,9 @@ def test_a_model_or_a_layout_that_changes_nothing_is_not_read_again(tmp_path, mo
 LAYERS_OF_FIRST_STEP = "SELECT min(layer), max(layer) FROM kernels WHERE step = 0"
 
 
-def test_only_the_model_can_number_a_lone_step_that_begins_late(tmp_path, without_and_with):
-    path = write_replays(tmp_path / "t.json", [LATE], MARK)
+@pytest.mark.parametrize("later", [[], [LATE], [numbered([])]])
+def test_with_no_whole_step_only_the_model_numbers_a_late_one(tmp_path, without_and_with, later):
+    path = write_replays(tmp_path / "t.json", [LATE, *later], MARK)
     alone, known = without_and_with(path, LAYERS_OF_FIRST_STEP)
     assert (alone[0][1] < 3, known[0][1]) == (True, 3)
 

@@ -3,7 +3,7 @@ from support.ascend import write_table
 from support.kineto import Kineto, views_of
 from support.layers import DENSE, OPENING, numbered
 
-from inferprof.analysis.timeline import Scope, details, extent_ns, find, window
+from inferprof.analysis.timeline import Scope, details, extent_ns, find, step_path, window
 from inferprof.engine.demo import SHIPPED_RECORDING
 
 
@@ -30,6 +30,22 @@ def test_overlapping_kernels_of_one_stream_get_their_own_lanes(small):
     lanes = [(mark["name"], mark["lane"]) for mark in marks(small, 0, 30_000)]
     assert lanes == [("first", 0), ("overlaps", 1), ("First again", 0), ("elsewhere", 0)]
     assert extent_ns(small) == (0, 30_000)
+
+
+def test_a_long_name_keeps_both_ends(tmp_path):
+    trace = Kineto().kernel(f"first{'x' * 200}last", 0, 10).save(tmp_path / "t.json")
+    [mark] = marks(views_of(trace), 0, 10_000)
+    assert mark["name"] == f"first{'x' * 35}…{'x' * 36}last"
+
+
+def test_the_critical_path_does_not_take_unrecorded_work_for_a_launch(tmp_path):
+    trace = Kineto().range("step[DECODE bs=1]", 0, 100).kernel("a", 10, 10, at=1)
+    trace.event("cuda_runtime", "cudaStreamSynchronize", 30, 5000).kernel("b", 5040, 10, at=2)
+    found = step_path(views_of(trace.save(tmp_path / "t.json")), 0, 0).marks
+    assert [(mark["name"], mark["duration_ns"] / 1000) for mark in found[-4:]] == [
+        *(("launch", 10), ("unrecorded work", 5000)),
+        *(("launch", 10), ("kernels", 10)),
+    ]
 
 
 def test_a_window_has_what_reaches_into_it(small):

@@ -9,8 +9,8 @@ import inferprof
 SCATTER = "ncclDevKernel_ReduceScatter"
 
 
-def step_row(folder, baseline):
-    rows = inferprof.open(folder).compare(inferprof.open(baseline))
+def step_row(folder, baseline, **layout):
+    rows = inferprof.open(folder, **layout).compare(inferprof.open(baseline, **layout))
     return next(row for row in rows if row["level"] == "step")
 
 
@@ -42,6 +42,13 @@ def test_waiting_for_a_fuller_group_is_other_work_and_no_slowdown(tmp_path):
     row = step_row(write_groups(tmp_path / "b", 8, 32), write_groups(tmp_path / "a", 8, 8))
     assert row["verdict"] == "not comparable"
     assert "tokens in the fullest data-parallel group 32" in row["note"]
+
+
+def test_a_large_comparison_that_was_kept_is_not_another_layout_s(tmp_path, monkeypatch):
+    monkeypatch.setattr("inferprof.capture.database.SMALL_BYTES", 0)
+    runs = write_groups(tmp_path / "b", 8, 32), write_groups(tmp_path / "a", 8, 8)
+    assert step_row(*runs, tp=2, dp=1)["verdict"] == "slower"
+    assert step_row(*runs, tp=1, dp=2)["verdict"] == "not comparable"
 
 
 def test_groups_that_share_nothing_are_compared_whatever_the_others_do(tmp_path):

@@ -1,6 +1,7 @@
 """One capture's steps as samples: each once, however many ranks ran it, with its parts."""
 
 from dataclasses import dataclass
+from hashlib import sha256
 
 import numpy as np
 
@@ -48,6 +49,13 @@ class Samples:
         self.count, self.misnamed = len(firsts), bool(misnamed_notices(views))
         self.phase = np.asarray(found["phase"], object)[firsts]
         self.step = found["step"][firsts]
+
+    @property
+    def identity(self) -> list[object]:
+        """All but the limits. Another chip, and most models and layouts, change nothing else."""
+        figures = (self._columns[name] for name in ("sample", *_FIGURES) if name != "limit_us")
+        digest = sha256(np.column_stack(list(figures)).data).hexdigest()
+        return [digest, *self._views.identity_for("FROM module_times")]
 
     def largest(self, column: str) -> Floats:
         """Over the ranks of each step, which ends when the slowest is through."""

@@ -56,8 +56,7 @@ def step_rows(baseline: Views, views: Views, by: str) -> list[Comparison]:
     both = Samples(baseline), Samples(views)
     if not all(samples.count for samples in both):
         return []
-    # No chip changes anything but the limits.
-    identity = [by, *(each.identity_for("FROM module_times") for each in (baseline, views))]
+    identity = [by, *(samples.identity for samples in both)]
     rows: list[Comparison] = []
     for own, matched in views.pickled(["compared steps", *identity], partial(_by_phase, both, by)):
         rows += [own[0] | _limits(*both, matched), *own[1:]] if matched else own

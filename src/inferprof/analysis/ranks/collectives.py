@@ -52,7 +52,7 @@ def collective_notices(views: Views) -> list[Notice]:
         ): [row for row in rows if row["bytes"] is None],
         (
             "collectives_ungrouped",
-            "Calls with a size, but no bandwidth or limit since their group's is unknown: {:,}.",
+            "Calls with no bandwidth or limit, since the size of their group is unknown: {:,}.",
         ): [row for row in rows if row["bytes"] and row["group_size"] is None],
         (
             "collectives_modelled",

@@ -206,7 +206,12 @@ def _gains(modules: Sequence[ModuleRow]) -> tuple[float | None, list[str], str]:
     whole_us, steps = sum(row["total_us"] for row in modules), modules[0]["steps"] or 1
     # A collective's time above the link's is mostly waiting, which no better kernel removes.
     apart = (*COLLECTIVES, OTHER)
-    known = [row for row in modules if row["gain_us"] is not None and row["module"] not in apart]
+    # A module that beats its limit has no efficiency, and that limit says nothing about it.
+    known = [
+        row
+        for row in modules
+        if None not in (row["gain_us"], row["efficiency"]) and row["module"] not in apart
+    ]
     known_us = sum(row["total_us"] for row in known)
     gain_us = sum(row["gain_us"] or 0 for row in known) / steps
     best = [

@@ -90,7 +90,7 @@ def _marks(
     )[0].values()
     if not count:
         return []
-    singles = f"""SELECT * REPLACE (left(name, {_NAME_CHARACTERS}) AS name),
+    singles = f"""SELECT * REPLACE ({_shortened("name")} AS name),
         {scope.matches} AS matches FROM ({visible})"""
     if count <= most:
         return views.rows(singles)
@@ -100,11 +100,18 @@ def _marks(
         SELECT rank, track, min(start_ns) AS start_ns,
             max(start_ns + duration_ns) - min(start_ns) AS duration_ns, count(*) AS count,
             sum(duration_ns)::BIGINT AS busy_ns,
-            left(arg_max(name, duration_ns), {_NAME_CHARACTERS}) AS name,
+            {_shortened("arg_max(name, duration_ns)")} AS name,
             arg_max(class, duration_ns) AS class, bool_or({scope.matches}) AS matches
         FROM ({visible}) AS events WHERE events.duration_ns <= {cut_ns}
         GROUP BY rank, track, events.start_ns // {bin_ns}"""
     return views.rows(f"FROM ({singles}) WHERE duration_ns > {cut_ns}") + views.rows(merged)
+
+
+def _shortened(name: str) -> str:
+    """Long names differ at either end."""
+    half = _NAME_CHARACTERS // 2
+    ends = f"left({name}, {half}) || '…' || right({name}, {half})"
+    return f"if(length({name}) > {_NAME_CHARACTERS}, {ends}, {name})"
 
 
 def _label(track: dict[str, Any]) -> str:

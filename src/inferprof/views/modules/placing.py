@@ -236,11 +236,15 @@ def _by_sequence(
     if (found[0].begins_late or embeds == [False, True]) and CODES["lm_head"] in found[0].modules:
         # Its last layer is the model's last, which any whole step shows.
         count = max(each.max() + 1 for each in layers)
-        if not any(CODES["lm_head"] in each.modules for each in found[1:]):
+        if not any(map(_is_whole, found[1:])):
             device.doubts.lacks_whole_step, count = True, device.advice.layers or count
         missing = max(count - 1 - layers[0].max(), 0)
         layers[0] = np.where(layers[0] < 0, layers[0], layers[0] + missing).astype(np.int16)
     return np.concatenate([each.modules for each in found]), np.concatenate(layers)
+
+
+def _is_whole(step: Labels) -> bool:
+    return not step.begins_late and CODES["lm_head"] in step.modules and step.layers.max() >= 0
 
 
 def _by_sizes(kind: Integers, module: NDArray[np.uint8], device: _Device) -> NDArray[np.uint8]:

@@ -18,7 +18,7 @@ const NAMES_BY_HUE = {
   cyan: ["norm", "load", "asw"],
   pink: ["activation", "special", "write"],
   lime: ["elementwise"],
-  brown: ["copy", "copies", "outside steps", "rest of the step"],
+  brown: ["copy", "copies", "outside steps", "rest of the step", "unrecorded work"],
   yellow: ["rope", "convolution"],
   orange: ["kv_cache", "lora"],
   indigo: ["embedding", "indexing", "lm_head"],
