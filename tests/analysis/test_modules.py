@@ -315,6 +315,14 @@ def test_durations_under_the_wrong_names_are_replaced_by_those_of_sound_layers(t
     rows = {row["module"]: row for row in profile.modules()}
     assert "misnamed_kernels" in codes(profile)
     assert (rows["gate_up_proj"]["total_us"], rows["norm"]["total_us"]) == pytest.approx((800, 84))
+    sound = write_replays(tmp_path / "sound.json", [numbered([DENSE] * 10)], MARK)
+    changes = picked(
+        inferprof.open(sound).modules("layer", baseline=profile), "layer", "diff_total_us"
+    )
+    assert {each for each in changes if each[0] is not None} == {
+        *((layer, None) for layer in range(7)),  # The names come right somewhere in layer 6.
+        *((layer, 0) for layer in range(7, 10)),
+    }
 
 
 def test_what_has_no_place_is_other_and_is_said(tmp_path):

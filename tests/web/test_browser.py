@@ -82,6 +82,19 @@ def test_a_stall_leads_to_the_step_with_the_long_prompt(page, recording):
     expect(page.locator("tr.meant .row-link")).to_have_text([str(longest["step"])])
 
 
+def test_the_bars_of_requests_can_be_downloaded(page, recording):
+    def downloaded(title):
+        with page.expect_download() as download:
+            page.get_by_label(f"Download {title}").click()
+        return list(csv.DictReader(download.value.path().read_text().splitlines()))
+
+    page.goto(recording)
+    assert {row["metric"] for row in downloaded("Where requests wait")} == {"ttft", "tpot"}
+    page.goto(f"{recording}/requests")
+    page.locator("main a[href*='id=']").first.click()
+    assert {"prefill", "decode"} <= {row["activity"] for row in downloaded("Where its time went")}
+
+
 def test_a_figure_is_rounded_as_the_commands_round_it(page, recording):
     page.goto(f"{recording}/overview")
     written = page.evaluate("async () => (await import('/static/format.js')).microseconds(903.515)")

@@ -88,22 +88,6 @@ def test_a_finding_marks_the_row_that_it_means(page, viewer):
     expect(page.locator("tr.meant")).to_have_text([re.compile("^gate_up_proj320.00 µs")])
 
 
-def test_layers_that_the_baseline_misnames_are_not_compared(page, viewer):
-    page.goto(f"{viewer}/tokens")
-    cells = [
-        {"layer": 0, "module": "other", "count": 0, "baseline_count": 9, "diff_total_us": -90},
-        {"layer": 0, "module": "norm", "count": 2, "baseline_count": 0, "diff_total_us": 8},
-        {"layer": 1, "module": "norm", "count": 2, "baseline_count": 2, "diff_total_us": -1},
-    ]
-    found = page.evaluate(
-        "async (cells) => (await import('/static/parts/module-charts.js')).comparable(cells)", cells
-    )
-    assert [(each["module"], each["diff_total_us"]) for each in found] == [
-        ("norm", None),
-        ("norm", -1),
-    ]
-
-
 def test_the_critical_path_stands_out_on_the_slower_rank(page, viewer):
     page.goto(f"{viewer}/timeline?from=1300000&to=1500000")
     page.get_by_role("button", name="Critical path").click()
@@ -119,6 +103,12 @@ def test_the_critical_path_stands_out_on_the_slower_rank(page, viewer):
     )
     assert (on_path.count(60_000), on_path.count(50_000)) == (LAYERS, 0)
     assert sum(stretches) == 1_183_000  # the whole step
+    drawn = page.url
+    page.get_by_role("button", name="Zoom in").click()
+    expect(page).not_to_have_url(drawn)
+    zoomed = page.url.replace("path=0_1&", "")
+    page.locator(".chip").click()
+    expect(page).to_have_url(zoomed)
 
 
 @pytest.mark.charts

@@ -9,6 +9,7 @@ from inferprof.capture.schema import PHASES
 from inferprof.errors import InputError, one_of
 from inferprof.table import Table
 from inferprof.views import Views, cached_per_reading, per_target
+from inferprof.views.modules.names import OTHER
 
 _GROUPINGS = ("module", "layer")
 _COMPARED = (
@@ -145,15 +146,23 @@ def _beside(
     """The largest change in a step's time comes first."""
     news, olds = ({tuple(map(row.get, keys)): row for row in side} for side in (new, old))
     absent = dict.fromkeys(_COMPARED) | dict.fromkeys(_ZERO_WHEN_ABSENT, 0)
-    rows = []
+    rows, misnamed = [], _misnamed_layers(new) | _misnamed_layers(old)
     for key in news | olds:
         row, before = (
             news.get(key, absent) | dict(zip(keys, key, strict=True)),
             olds.get(key, absent),
         )
+        is_sound = (row["phase"], row.get("layer")) not in misnamed
         for name in _COMPARED:
-            known = row[name] is not None and before[name] is not None
+            known = is_sound and row[name] is not None and before[name] is not None
             row[f"baseline_{name}"] = before[name]
             row[f"diff_{name}"] = row[name] - before[name] if known else None
         rows.append(row)
-    return sorted(rows, key=lambda row: -abs(row["diff_per_step_us"] or row["diff_total_us"]))
+    return sorted(rows, key=lambda row: -abs(row["diff_per_step_us"] or row["diff_total_us"] or 0))
+
+
+def _misnamed_layers(rows: Sequence[dict[str, Any]]) -> set[tuple[str, int]]:
+    """Such a layer is all one module, `other`, so its rows have nothing to be compared with."""
+    in_layers = [row for row in rows if row.get("layer") is not None]
+    sound = {(row["phase"], row["layer"]) for row in in_layers if row["module"] != OTHER}
+    return {(row["phase"], row["layer"]) for row in in_layers} - sound

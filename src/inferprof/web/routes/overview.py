@@ -40,6 +40,7 @@ def overview(workspace: TheWorkspace, explorer: TheExplorer) -> Response:
             "layout": found["layout"],
             "findings": found["findings"],
             "ledger": found["ledger"],
+            "request_ledger": found["request_ledger"],
             "codes": [notice["code"] for notice in found["notices"]],
         }
     )

@@ -65,18 +65,19 @@ export async function chart(description, traces, layout) {
   );
 }
 
+/** An axis without a title names its `column`. Its `unit` is that of its ticks, unless given. */
 function pointsOf(traces, { xaxis = {}, yaxis = {} }) {
   const heading = (name, axis) =>
-    [axis.title ?? name, axis.unit ?? axis.ticksuffix]
+    [axis.title ?? axis.column ?? name, axis.unit ?? axis.ticksuffix]
       .filter(Boolean)
       .join(" in ")
       .replace(/ +/g, " ");
   const plain = (text = "") =>
     text.replaceAll("<br>", "; ").replaceAll("&lt;", "<").replaceAll("&amp;", "&");
-  return traces.flatMap(({ name, x, y, values, hovertext }) =>
+  return traces.flatMap(({ name, x, y, labels, values, hovertext }) =>
     (y ?? values).map((figure, at) => ({
-      series: plain(name),
-      [heading("x", xaxis)]: x?.[at],
+      series: plain(labels?.[at] ?? name),
+      ...(!values && { [heading("x", xaxis)]: x?.[at] }),
       [heading("y", yaxis)]: figure,
       description: plain(Array.isArray(hovertext) ? hovertext[at] : hovertext),
     })),

@@ -26,6 +26,7 @@ const [nav, main, aside] = ["nav", "main", "aside"].map((tag) => document.queryS
 const capture = await get("capture");
 const viewAddress = () => hereWithEvent(null);
 let shown = null;
+let drawnAt = null; // Zooming changes what is shown, but not the links that were drawn.
 let outdated = false;
 let newest = 0;
 
@@ -102,7 +103,7 @@ function replaceView(content, address) {
   showNavigation();
   if (before[0] !== after[0]) main.replaceChildren();
   patch(main, el("main", content));
-  [shown, outdated] = [address, false];
+  [shown, drawnAt, outdated] = [address, address, false];
   scrollTo(0, stays ? top : 0);
   if (stays) scrollBack();
   if (focused.isConnected && focused !== document.body) return;
@@ -114,7 +115,7 @@ function followLink(event) {
   const link = event.target.closest("a[href]:not([download])");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  go(rebased(link.getAttribute("href"), shown ?? viewAddress()));
+  go(rebased(link.getAttribute("href"), drawnAt ?? viewAddress()));
 }
 
 function redraw() {

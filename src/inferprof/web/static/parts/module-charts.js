@@ -49,17 +49,6 @@ export const COLOURINGS = {
   },
 };
 
-/** A misnamed layer is all one module, `other`, so its cells have nothing to be compared with. */
-export function comparable(cells) {
-  return [...Map.groupBy(cells, (cell) => cell.layer).values()].flatMap((layer) => {
-    const isMisnamed = (count) =>
-      `${layer.filter((c) => c[count]).map((c) => c.module)}` === "other";
-    if (!isMisnamed("count") && !isMisnamed("baseline_count")) return layer;
-    const unknown = { diff_per_step_us: null, diff_total_us: null };
-    return layer.filter((cell) => cell.count).map((cell) => ({ ...cell, ...unknown }));
-  });
-}
-
 export function cellInWords(row) {
   const limit = timesLimit(row) && `${number(timesLimit(row))} times its limit`;
   const change = changeOf(row) != null && `${signed("diff_us", changeOf(row))} on the baseline`;

@@ -30,6 +30,7 @@ async function pie(key, slices, devices) {
     sort: false,
     direction: "clockwise",
     textinfo: "none",
+    labels: names.map((name) => chartText(name)),
     values: slices.map((slice) => slice.total_us),
     customdata: links,
     hovertext: slices.map((slice, at) => chartText(names[at], percent(slice.share))),
@@ -51,7 +52,7 @@ async function pie(key, slices, devices) {
   const drawn = await chart(PIES[key], [trace], {
     height: 180,
     showlegend: false,
-    yaxis: { unit: "us" },
+    yaxis: { column: "Time", unit: "us" },
   });
   return card(PIES[key], el("div.pie", drawn, el("table", el("tbody", slices.map(line)))));
 }
@@ -82,10 +83,13 @@ async function roofline(points, roofs, allHaveLimits) {
     height: 380,
     showlegend: true,
     xaxis: { ...logAxis([least, most]), title: "Work per byte moved (FLOP/B)" },
-    yaxis: logAxis(
-      traces.flatMap((trace) => trace.y),
-      (each) => amount(each, "FLOP/s"),
-    ),
+    yaxis: {
+      ...logAxis(
+        traces.flatMap((trace) => trace.y),
+        (each) => amount(each, "FLOP/s"),
+      ),
+      column: "FLOP/s",
+    },
   };
   const chips = [...new Set(roofs.map((roof) => roof.chip))].join(", ");
   return [

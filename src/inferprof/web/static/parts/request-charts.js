@@ -49,7 +49,7 @@ export async function loadCharts({ kv_share, ...queues }) {
   const [load, cache] = await Promise.all([
     overTime("Load over time", queues, { title: "requests", ...wholeNumbers(counts) }),
     kv_share
-      ? overTime("KV cache use over time", { kv_share }, { tickformat: ".2~%" })
+      ? overTime("KV cache use over time", { kv_share }, { tickformat: ".2~%", column: "Share" })
       : card(
           "KV cache use over time",
           hint("Not recorded. A service profile or the engine's recording has it."),
@@ -74,7 +74,7 @@ async function overTime(title, gauges, yaxis) {
   const layout = {
     height: 220,
     showlegend: true,
-    xaxis: axis,
+    xaxis: { ...axis, column: "Time" },
     yaxis: { ...yaxis, rangemode: "tozero" },
   };
   return card(title, await chart(title, traces, layout));

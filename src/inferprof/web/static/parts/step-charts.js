@@ -44,9 +44,10 @@ export async function stepChart({ axis, axes, total, points, limits }) {
       x.axis.type === "log"
         ? {
             ...logAxis(times.map(y.scale), (each) => each + y.axis.ticksuffix),
+            column: "Step time",
             unit: y.axis.ticksuffix,
           }
-        : { ...y.axis, rangemode: "tozero" },
+        : { ...y.axis, column: "Step time", rangemode: "tozero" },
   };
   const options = axes.map((name) => [name, AXES[name][0]]);
   return card(

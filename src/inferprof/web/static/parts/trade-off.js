@@ -18,6 +18,8 @@ export const layoutInWords = (row) =>
 
 export async function tradeOffChart({ curve, clients, frontier, points, tpot_ms, isOtherModel }) {
   const best = frontier.filter((row) => row.frontier);
+  const deployed = (row) =>
+    `${layoutInWords(row)}, ${row.precision}, ${counted(row.concurrency, "client")}`;
   const traces = [
     predictions(
       "this deployment",
@@ -26,7 +28,7 @@ export async function tradeOffChart({ curve, clients, frontier, points, tpot_ms,
       (row) => counted(row.concurrency, "client"),
       clients,
     ),
-    predictions("frontier", best, "green", (row) => `${layoutInWords(row)}, ${row.precision}`),
+    predictions("frontier, at full load", best, "green", deployed),
     ...points.map(capturePoint),
   ].filter((trace) => trace.x.length);
   const line = { color: resolved("var(--muted)"), width: 1, dash: "dash" };
@@ -54,6 +56,8 @@ export async function tradeOffChart({ curve, clients, frontier, points, tpot_ms,
     hint(
       curve.length > 0 &&
         "Each dot is a number of clients, the large one yours. A whisker is the 80% interval.",
+      best.length > 0 &&
+        " Each deployment of the frontier has the most clients that meet the target, and is faster with fewer.",
       points.length > 0 && " A star is the capture's mean decode step, with no time for prompts.",
       points.length > 0 && isOtherModel && " The capture may be of another model than the dots.",
     ),

@@ -61,8 +61,14 @@ function outcome({ rows, assumptions }) {
       cells: isChanged ? { diff_share: (each) => signed("diff_share", each.diff_share) } : {},
       titles: { measured_us: "Measured", diff_share: "Change" },
     }),
+    overlap(shown) && hint("Kernels overlap, so the modules add up to more than the whole step."),
     isChanged && assumptions.map((sentence) => hint(prose(sentence))),
   ];
+}
+
+function overlap([whole, ...parts]) {
+  const sumUs = parts.reduce((sum, each) => sum + (each.measured_us ?? 0), 0);
+  return whole?.measured_us > 0 && sumUs > 1.001 * whole.measured_us;
 }
 
 function latencyTiles(whole) {

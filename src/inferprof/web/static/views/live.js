@@ -60,7 +60,10 @@ async function overTime(title, history, names, yaxis) {
     marker: { size: 3 },
     line: { width: 1.75, color: resolved(nthColour(at)) },
   }));
-  const axes = { xaxis: { ticksuffix: " s" }, yaxis: { ...yaxis, rangemode: "tozero" } };
+  const axes = {
+    xaxis: { column: "Time", ticksuffix: " s" },
+    yaxis: { ...yaxis, column: title, rangemode: "tozero" },
+  };
   const layout = { height: 200, showlegend: true, uirevision: title, ...axes };
   return known.length > 0 && card(title, await chart(title, traces, layout));
 }

@@ -6,13 +6,7 @@ import { checkbox, choice, entry, narrowing, tabs } from "../controls.js";
 import { around } from "../details.js";
 import { atEnd, button, card, el, empty, hint, noticeList, problem, row } from "../dom.js";
 import { aMeanStep } from "../format.js";
-import {
-  cellInWords,
-  comparable,
-  kernelsOf,
-  layerMap,
-  moduleBars,
-} from "../parts/module-charts.js";
+import { cellInWords, kernelsOf, layerMap, moduleBars } from "../parts/module-charts.js";
 
 const usualPhase = (phases) => (phases.includes("decode") ? "decode" : phases[0]);
 const tables = (wanted) =>
@@ -49,7 +43,8 @@ export default async function model(parameters, capture) {
   const wanted = { ...selection, alone: !compares };
   const found = await tables(wanted).catch((error) => error);
   if (found instanceof Error) return [head, el("section.card", problem(found))];
-  const [modules, cells] = [found[0], comparable(found[1].filter((each) => each.layer != null))];
+  const isCell = (each) => each.layer != null && (each.count || each.diff_total_us != null);
+  const [modules, cells] = [found[0], found[1].filter(isCell)];
   const csv = (by) =>
     el(
       "a.button",

@@ -25,6 +25,9 @@ export default async function overview(_, capture) {
   for (const link of report.querySelectorAll("a")) link.href = withSetup(link);
   const ledger = report.querySelector("[aria-label='Where the time went'] > .row");
   ledger?.append(atEnd(downloadLink("Where the time went", () => found.ledger)));
+  const waits = found.request_ledger;
+  const toRequests = waits.length > 0 && report.querySelector(".row > a.end[href^='/requests']");
+  if (toRequests) toRequests.after(downloadLink("Where requests wait", () => waits));
   return [head, report];
 }
 

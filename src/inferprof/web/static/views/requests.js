@@ -20,6 +20,7 @@ import {
   tile,
   tiles,
 } from "../dom.js";
+import { downloadLink } from "../download.js";
 import { milliseconds, number, percent } from "../format.js";
 import { latencyCharts, loadCharts } from "../parts/request-charts.js";
 import { paged, table } from "../table.js";
@@ -142,8 +143,11 @@ function timingCard(timing) {
       swatch(colour(activity)),
       `${activity} ${milliseconds(ms)} (${percent(ms / lengthMs(timing))})`,
     );
+  const title = "Where its time went";
+  const rows = () =>
+    Object.entries(timing.totals_ms).map(([activity, total_ms]) => ({ activity, total_ms }));
   return card(
-    "Where its time went",
+    [title, atEnd(downloadLink(title, rows))],
     whole,
     el("div.legend", Object.entries(timing.totals_ms).map(total)),
     timing.totals_ms.stalled > 0 &&

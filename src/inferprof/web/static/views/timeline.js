@@ -62,7 +62,7 @@ export default async function timeline(parameters, capture) {
       ],
       capture.kernels &&
         capture.steps &&
-        " Layers and modules appear once a few steps fill the view.",
+        " Where layers are found, they and their modules appear once a few steps fill the view.",
     ),
   ];
 }
@@ -124,21 +124,23 @@ function searchForm(line, value, action) {
     onsearch,
   });
 
+  async function next(backwards) {
+    const from_ns = line.cursorNs(backwards);
+    const wanted = { ...picked("rank", "host", "search"), from_ns, backwards };
+    const { count, event } = await get("find", wanted);
+    status.textContent = count ? counted(count, "event") : "No match";
+    return count && event;
+  }
+
   async function jump(backwards) {
     amend({ search: text.value.trim() });
     status.textContent = "";
-    if (!text.value.trim()) return line.refresh();
-    const wanted = {
-      ...picked("rank", "host", "search"),
-      from_ns: line.cursorNs(backwards),
-      backwards,
-    };
-    const { count, event } = await get("find", wanted);
-    status.textContent = count ? counted(count, "event") : "No match";
-    if (count) line.reveal(event);
+    const event = text.value.trim() && (await next(backwards));
+    if (event) line.reveal(event);
     line.refresh();
   }
 
+  if (value?.trim()) next(false).catch(() => {}); // For the count. A jump would say what failed.
   const onsubmit = (event) => (event.preventDefault(), jump(false));
   const steps = [
     action("‹", "Previous match", () => jump(true)),
