@@ -31,7 +31,7 @@ _Double = Annotated[float, msgspec.Meta(gt=-EXACT_DOUBLE_US, lt=EXACT_DOUBLE_US)
 class Shelf(NamedTuple):
     table: Any
     places: NDArray[np.int64]
-    """Its rows' in the text. Frames count among themselves, and all other events together."""
+    """Of its rows in the text. Frames count among themselves, and all other events together."""
 
 
 @dataclass(frozen=True)

@@ -74,9 +74,9 @@ function pointsOf(traces, { xaxis = {}, yaxis = {} }) {
       .replace(/ +/g, " ");
   const plain = (text = "") =>
     text.replaceAll("<br>", "; ").replaceAll("&lt;", "<").replaceAll("&amp;", "&");
-  return traces.flatMap(({ name, x, y, labels, values, hovertext }) =>
+  return traces.flatMap(({ name, x, y, names, values, hovertext }) =>
     (y ?? values).map((figure, at) => ({
-      series: plain(labels?.[at] ?? name),
+      series: names?.[at] ?? plain(name),
       ...(!values && { [heading("x", xaxis)]: x?.[at] }),
       [heading("y", yaxis)]: figure,
       description: plain(Array.isArray(hovertext) ? hovertext[at] : hovertext),

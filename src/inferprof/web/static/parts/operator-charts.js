@@ -30,7 +30,7 @@ async function pie(key, slices, devices) {
     sort: false,
     direction: "clockwise",
     textinfo: "none",
-    labels: names.map((name) => chartText(name)),
+    names, // For the download. Plotly's `labels` would merge slices whose names are cut alike.
     values: slices.map((slice) => slice.total_us),
     customdata: links,
     hovertext: slices.map((slice, at) => chartText(names[at], percent(slice.share))),
