@@ -26,7 +26,7 @@ def test_every_matmul_gets_its_module_and_layer(model_type, tmp_path):
     model = random_model(model_type, **{"num_hidden_layers": 4} | MODELS[model_type])
     found = score(model, tmp_path / "trace.json")
     assert (found.steps, found.wrong) == (STEPS, {})
-    assert found.known > 0  # Its size depends on how the machine stalls.
+    assert found.known > 0.05
 
 
 def test_the_code_that_a_cpu_s_compiled_graph_runs_itself_is_in_no_module(tmp_path):
