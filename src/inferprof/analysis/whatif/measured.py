@@ -9,6 +9,7 @@ from inferprof.analysis.whatif.rounding import with_rounded_contexts
 from inferprof.errors import InputError
 from inferprof.limits.model import Batch, Requests
 from inferprof.views import Views, cached_per_model, cached_per_reading
+from inferprof.views.ranks.groups import GROUP_MEANS
 from inferprof.views.steps.batches import batch_of, has_lengths
 from inferprof.views.steps.rows import timed_steps
 
@@ -19,7 +20,6 @@ WHOLE = "step"
 WAITS = (IDLE, "communication")
 """The modules in which a pipeline's stage waits for the others."""
 _MOST_STEPS_APART = 2000
-_GROUP_MEANS = "SELECT rank, step, mean_tokens FROM group_steps WHERE mean_tokens > 0"
 Times = dict[str, float]
 
 
@@ -54,7 +54,7 @@ class MeasuredStep(NamedTuple):
 
 def measured_steps(views: Views) -> list[MeasuredStep]:
     """Among very many, those of nearly the same contexts are merged."""
-    return _beside_other_groups(views) if views.value(_GROUP_MEANS) is not None else _alone(views)
+    return _beside_other_groups(views) if views.value(GROUP_MEANS) is not None else _alone(views)
 
 
 @cached_per_reading
@@ -64,7 +64,7 @@ def _alone(views: Views) -> list[MeasuredStep]:
 
 @cached_per_model
 def _beside_other_groups(views: Views) -> list[MeasuredStep]:
-    rows = views.table(_GROUP_MEANS).rows()
+    rows = views.table(GROUP_MEANS).rows()
     return _measured(views, {(rank, step): tokens for rank, step, tokens in rows})
 
 

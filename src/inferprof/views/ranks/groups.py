@@ -5,6 +5,8 @@ from typing import Any
 from inferprof.views import Views
 from inferprof.views.target.layout import rank_layouts
 
+GROUP_MEANS = "SELECT rank, step, mean_tokens FROM group_steps WHERE mean_tokens > 0"
+"""The steps whose experts worked on the tokens of several groups."""
 # An all-gather is no evidence of an exchange, as a group's own ranks gather their logits.
 _SIDE_BY_SIDE = """
     WITH places AS (

@@ -13,6 +13,7 @@ from inferprof.limits.amounts import distinct_pairs
 from inferprof.limits.chips import Chip
 from inferprof.limits.model import Batch, Model, Requests
 from inferprof.views import Views, cached_per_capture, per_model
+from inferprof.views.ranks.groups import GROUP_MEANS
 from inferprof.views.steps.batches import batch_of, has_lengths
 from inferprof.views.steps.rows import RecordedStep, step_keys
 from inferprof.views.target.chips import chips
@@ -87,7 +88,7 @@ def bounds(limits_us: Sequence[Any], by_compute: Sequence[Any], at: Any = slice(
 
 @per_model
 def step_batches(views: Views) -> list[StepBatches]:
-    groups = views.arrays("SELECT rank, step, mean_tokens FROM group_steps WHERE mean_tokens > 0")
+    groups = views.arrays(GROUP_MEANS)
     found = []
     for steps in _as_recorded(views):
         own, places = steps.among(groups)
