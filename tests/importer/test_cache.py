@@ -96,7 +96,7 @@ def test_a_full_disk_is_an_error_and_leaves_nothing_behind(
 
     save(tmp_path, 0, 5)
     with monkeypatch.context() as patch:
-        patch.setattr(TableWriter, "write", full)
+        patch.setattr(TableWriter, "new_file", full)
         run = cli("ops", tmp_path)
     assert run.status == 2
     assert "No space left. Free some room, or name another folder in INFERPROF_CACHE" in run.err

@@ -84,13 +84,6 @@ class TableWriter:
         rows = self.rows(query)
         return rows[0][0] if rows else None
 
-    def execute_as_written(self, statement: str) -> None:
-        """Each join holds its right side in memory, whatever the planner would choose."""
-        if not self._small:
-            statement = f"""SET disabled_optimizers = 'build_side_probe_side,join_order';
-                {statement}; RESET disabled_optimizers"""
-        self.execute(statement)
-
     def load(self, name: str, types: Mapping[str, str], rows: Iterable[Mapping[str, Any]]) -> None:
         """Make a scratch table with these SQL `types` from rows that Python computed."""
         self.execute(f"CREATE OR REPLACE TABLE {name} AS {self._as_query(types, rows)}")

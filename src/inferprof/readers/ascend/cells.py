@@ -15,8 +15,9 @@ from inferprof.capture.schema import ARGUMENT_COLUMNS
 from inferprof.errors import InputError
 from inferprof.readers.ascend.header import COLUMNS, counter_name, kernel_header
 from inferprof.readers.ascend.rows import RowParser, cells_of
-from inferprof.readers.ascend.storing import TEXT, finite
+from inferprof.readers.ascend.storing import finite
 from inferprof.readers.ascend.tasks import NONE
+from inferprof.readers.columns.storing import TEXT
 from inferprof.readers.files import File
 from inferprof.text.delimited import BLANKS, decimal_mark
 

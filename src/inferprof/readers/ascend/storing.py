@@ -1,4 +1,4 @@
-"""Writes `kernels` from staged tasks and from what SQL decided about each.
+"""Writes `kernels` from staged tasks and from what was decided about each.
 
 Most of a task's fifty columns pass through unchanged, and Arrow copies those three times as fast
 as DuckDB does.
@@ -19,20 +19,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from inferprof.capture.database import ROW_NUMBERS_PER_FILE
-from inferprof.capture.schema import TABLES
 from inferprof.readers.base import Part
-
-TEXT = pa.dictionary(pa.int32(), pa.string())
+from inferprof.readers.columns.storing import TEXT, fields_of, open_writer
 
 _COUNTER = pa.float64()
 _FULL_KEY = b"full_columns"
-_ROWS_PER_PAGE = 2**13
-"""With the page index, a query for a few kernels reads only their pages."""
-_ARROW_TYPES = {"VARCHAR": TEXT, "BIGINT": pa.int64(), "BOOLEAN": pa.bool_()}
-_FIELDS = [pa.field(name, _ARROW_TYPES[kind]) for name, kind, _ in TABLES["kernels"]]
-_DECIDED = "id AS call, label, rank, step, start_ns, wait_ns, launch_ns, launch_id, operator_id"
+_FIELDS = fields_of("kernels")
 _LABELLED = ("type", "class", "kind", "process_group", "operation")
-_DECIDED_IF_KNOWN = ("bytes", "group_size", "draft")
 _CEILINGS = {"_pct": 101, "_ratio": 1.01, "_rate": 1.01}
 
 
@@ -49,20 +42,6 @@ class _RowGroup:
         options = {"metadata": self.metadata, "read_dictionary": texts, "memory_map": True}
         with pq.ParquetFile(self.path, **options) as file:
             return file.read_row_group(self.number, use_threads=False)
-
-
-def open_writer(path: Path, schema: Any) -> Any:
-    """Counters are seldom alike, and no query skips rows by them or by text."""
-    return pq.ParquetWriter(
-        path,
-        schema,
-        compression="none",
-        use_dictionary=[field.name for field in schema if field.type == TEXT],
-        write_statistics=[field.name for field in schema if field.type not in (TEXT, _COUNTER)],
-        max_rows_per_page=_ROWS_PER_PAGE,
-        write_batch_size=_ROWS_PER_PAGE,
-        write_page_index=True,
-    )
 
 
 def full_columns(table: Any) -> set[str]:
@@ -83,15 +62,15 @@ def _noted_full(footer: Any) -> set[str]:
     return set(json.loads((footer.metadata or {}).get(_FULL_KEY, "[]")))
 
 
-def store(part: Part, placed: str, staged: Sequence[Path], counters: Sequence[str]) -> None:
-    """`placed` gives the tasks to keep, by their ROW_NUMBER in `staged`, with their `labels`."""
-    query = part.db.sql(placed)
-    known = (name for name in _DECIDED_IF_KNOWN if name in query.columns)
-    decided = query.select(", ".join([_DECIDED, *known])).to_arrow_table().combine_chunks()
+def store(
+    part: Part, decided: Any, labels: Any, staged: Sequence[Path], counters: Sequence[str]
+) -> None:
+    """`decided` has the tasks to keep: as `call`, their ROW_NUMBER in `staged`, and as `label`,
+    their row in `labels`.
+    """
     order = np.argsort(ids := decided["call"].to_numpy(), kind="stable")
     ids = ids[order]
-    labels = part.db.sql(f"SELECT {', '.join(_LABELLED)} FROM labels ORDER BY label")
-    labels = labels.to_arrow_table().cast(pa.schema(dict.fromkeys(_LABELLED, TEXT)))
+    labels = labels.select(_LABELLED).cast(pa.schema(dict.fromkeys(_LABELLED, TEXT)))
     footers = {path: pq.read_metadata(path) for path in staged}
     # Parquet is a third quicker with columns that can have no null.
     full = {"id"}.union(set.intersection(*map(_noted_full, footers.values())))

@@ -12,8 +12,9 @@ from inferprof.readers.ascend import describe_rank, tasks, trace
 from inferprof.readers.ascend.cells import Cells
 from inferprof.readers.ascend.collectives import NO_MESSAGES
 from inferprof.readers.ascend.rows import whole_lines
-from inferprof.readers.ascend.storing import full_columns, note_full, open_writer
+from inferprof.readers.ascend.storing import full_columns, note_full
 from inferprof.readers.base import Part, Source
+from inferprof.readers.columns.storing import open_writer
 from inferprof.readers.files import BLOCK_BYTES, File
 from inferprof.system.threads import map_in_order
 

@@ -9,10 +9,9 @@ their ROW_NUMBER, which may leave rows out and add `rank`, `launch_ns`, `launch_
 from collections.abc import Sequence
 from pathlib import Path
 
-from inferprof.readers.ascend import collectives, metadata_of, storing
+from inferprof.readers.ascend import collectives, metadata_of, steps, storing
 from inferprof.readers.ascend.transits import transit_bytes
 from inferprof.readers.base import LONGEST_KERNEL_NS, Part, Source
-from inferprof.readers.kernels import steps
 from inferprof.readers.kernels.classes import class_of
 from inferprof.readers.kernels.collectives import operation_of
 from inferprof.text.durations import duration
@@ -65,21 +64,14 @@ def write_kernels(
         f"""FROM (SELECT * EXCLUDE (type), {_LABEL_KEY} AS label_key FROM ({query}))
         JOIN labels USING (label_key)""",
     )
-    placed = steps.numbered_or_marked(part, launch=_launch_time(part), identity="type")
+    sized = "FROM work"
     if communicates:
         groups = collectives.group_sizes(metadata_of(source, part))
-        placed = collectives.with_sizes(part, placed, messages, groups, transit_bytes(source, part))
-    storing.store(part, placed, staged, counters)
-
-
-def _launch_time(part: Part) -> str:
-    """SQL for it. The vendor too places a kernel by its own time when its launch is not known."""
-    if not part.value("SELECT true FROM listed WHERE replayed LIMIT 1"):
-        return "coalesce(launch_ns, start_ns)"
-    # The host runs ahead, but it launched a replay before it launched the kernel that runs next.
-    following = """min(launch_ns) FILTER (kind = 'compute')
-        OVER (PARTITION BY device ORDER BY start_ns DESC)"""
-    return f"coalesce(launch_ns, least(start_ns, CASE WHEN replayed THEN {following} END))"
+        sized = collectives.with_sizes(part, sized, messages, groups, transit_bytes(source, part))
+    labels = part.db.sql(
+        "SELECT labels.*, name FROM labels JOIN typed USING (label_key) ORDER BY label"
+    ).to_arrow_table()
+    storing.store(part, steps.with_steps(part, sized, labels), labels, staged, counters)
 
 
 def _without_twins(part: Part, tasks: str) -> str:

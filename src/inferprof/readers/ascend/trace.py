@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import pyarrow.compute as pc
+
 from inferprof.capture.database import literal
 from inferprof.capture.step_marks import STEP_RANGE
 from inferprof.errors import InputError
@@ -12,6 +14,8 @@ from inferprof.readers.files import File
 from inferprof.readers.kernels.edges import write_edges
 
 _DEVICE_TRACK = "Ascend Hardware"
+_SIGNS = f'"({_DEVICE_TRACK}|Task Type)"'
+"""In the args of an event that has no category."""
 _COLLECTIVE_TRACKS = "('HCCL', 'Communication')"
 _KERNEL_TASK = "AI_?CORE|AI_?VEC|AI_?CPU|MIX_|DSA|KERNEL"
 # Of tasks whose type says only `Other`, these are no kernels.
@@ -32,19 +36,19 @@ _STREAM_WAITS = """
     WHERE prefix(name, 'EVENT_WAIT')"""
 
 
-def wrote(part: Part) -> bool:
-    return bool(
-        part.value(
-            f"""SELECT true FROM events
-            WHERE cat IS NULL
-                AND (contains(args, '"{_DEVICE_TRACK}"') OR contains(args, '"Task Type"'))
-            LIMIT 1"""
-        )
+def wrote(trace: Trace) -> bool:
+    if not any(table["cat"].null_count for table in trace.events.tables("cat")):
+        return False
+    return any(
+        pc.any(pc.match_substring_regex(table["args"].filter(unfiled), _SIGNS)).as_py()
+        for table in trace.events.tables("cat", "args")
+        if pc.any(unfiled := table["cat"].is_null()).as_py()
     )
 
 
 def read_events(trace: Trace, source: Source, part: Part) -> None:
     part.format = "Ascend timeline"
+    trace.move_to_sql(part)
     rank, level = describe_rank(source, part)
     _define_views(part, rank)
     staged = part.stage_file(
@@ -71,7 +75,7 @@ def read_events(trace: Trace, source: Source, part: Part) -> None:
 def add_host_side(files: Sequence[File], rank: int, part: Part) -> str:
     """Write the timeline's spans, and return `tasks` with their launches, if it is of their run."""
     try:
-        scan(files, part)
+        scan(files, part).move_to_sql(part)
     except InputError as error:
         part.warn("file_unreadable", str(error), 1)
         return "FROM tasks"

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from inferprof.readers.chrome import grammar
 from inferprof.readers.chrome.machine_code import LANES, Loops
 
-_SHORTEST_EVENT_BYTES = len('{"":0},')
+LONGEST_TEXT_BYTES = 2**24
+_SHORTEST_EVENT_BYTES = len('{"":0}')
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,14 @@ class Marked:
     def at(self, places: NDArray[np.intp]) -> "Marked":
         return replace(self, numbers=self.numbers[places], lane_starts=self.lane_starts[places])
 
-    def forget(self, field: str) -> None:
-        first = grammar.FIRST_SLOT[field]
-        self.rows[self.numbers, first : first + 2] = 0
+    def forget(self, field: int) -> None:
+        first, last = grammar.slots_of(field)
+        self.rows[self.numbers, first : last + 1] = 0
 
-    def texts(self, *fields: str) -> list[Any]:
-        """For each field, its JSON text in each event, or null."""
+    def texts(self, *fields: int) -> list[Any]:
+        """For each field, by its place in the grammar, its JSON text in each event, or null."""
         count = len(self.numbers)
-        slots = np.array([grammar.FIRST_SLOT[field] for field in fields], np.int32)
+        slots = np.array([grammar.slots_of(field)[0] for field in fields], np.int32)
         outputs = self.room[: len(fields)]
         addresses = np.array([output.ctypes.data for output in outputs], np.uintp)
         offsets = np.zeros((len(fields), count + 1), np.int32)
@@ -59,10 +60,12 @@ class Automaton:
     """Threads may share it."""
 
     def __init__(self) -> None:
-        self._loops, self._table = Loops(), grammar.transitions()
+        self._loops, self.of_events = Loops(), grammar.Events().transitions()
         self._of_thread = threading.local()
 
-    def mark(self, text: bytes, starts: Sequence[int], closings: Sequence[int]) -> Marked | None:
+    def mark(
+        self, table: NDArray[np.uint32], text: Any, starts: Sequence[int], closings: Sequence[int]
+    ) -> Marked | None:
         """None unless each lane holds whole events, from its start to its closing brace."""
         length = max(closing + 1 - start for start, closing in zip(starts, closings, strict=True))
         assert len(starts) == LANES and all(0 <= at <= len(text) - length for at in starts)
@@ -70,7 +73,7 @@ class Automaton:
         content = np.frombuffer(text, np.uint8)
         self._loops.mark(
             length,
-            self._table.ctypes.data,
+            table.ctypes.data,
             *(content.ctypes.data + start for start in starts),
             *(lane.ctypes.data for lane in lanes),
         )

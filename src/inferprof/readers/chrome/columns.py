@@ -120,7 +120,7 @@ class Parser:
             spelled(cells("id")),
             nanoseconds(cells("ts")),
             nanoseconds(cells("dur")),
-            _raw([b"" if event.cat == FRAME else event.args for event in events]),
+            raw([b"" if event.cat == FRAME else event.args for event in events]),
         ]
         self._batches.append(pa.record_batch(arrays, names=NAMES))
 
@@ -139,7 +139,7 @@ def is_in(labels: Any, wanted: Container[str]) -> NDArray[np.bool_]:
     return found
 
 
-def _raw(texts: list[Any]) -> Any:
+def raw(texts: list[Any]) -> Any:
     """Null where there is no text."""
     lengths = np.fromiter(map(len, texts), np.int32, len(texts))
     offsets = np.append(0, lengths.cumsum()).astype(np.int32)

@@ -10,9 +10,9 @@ from inferprof.readers.chrome.scan import Trace, scan
 
 
 class Dialect(Protocol):
-    """A module that knows one producer's events, which it finds in the scratch view `events`."""
+    """A module that knows one producer's events."""
 
-    def wrote(self, part: Part) -> bool: ...
+    def wrote(self, trace: Trace) -> bool: ...
 
     def read_events(self, trace: Trace, source: Source, part: Part) -> None: ...
 
@@ -24,13 +24,13 @@ def read(source: Source, part: Part) -> None:
     trace = scan(source.files, part)
     for name in DIALECTS:
         dialect: Dialect = resolve_name(f"inferprof.readers.{name}")
-        if dialect.wrote(part):
+        if dialect.wrote(trace):
             dialect.read_events(trace, source, part)
             return
     if is_api_server(source.path):
         part.format, part.host_only = "PyTorch trace", True
         return
-    count = part.value("SELECT count(*) FROM events")
+    count = sum(map(len, trace.events.tables("ph")))
     raise InputError(
         f"{source.path} is a Chrome trace, but none of its {count:,} readable events is a kernel, "
         "an operator or a step. Record it again with CPU and device activities on."

@@ -13,7 +13,8 @@ from inferprof.readers.chrome.scan import Trace
 
 NEWEST_VERSION = 1
 
-_HEADER = "FROM events WHERE ph = 'M' AND name = 'inferprof_export'"
+_HEADER_NAME = "inferprof_export"
+_HEADER = f"FROM events WHERE ph = 'M' AND name = '{_HEADER_NAME}'"
 
 
 class _Header(msgspec.Struct):
@@ -22,11 +23,12 @@ class _Header(msgspec.Struct):
     hardware_counters: list[str] = []
 
 
-def wrote(part: Part) -> bool:
-    return bool(part.value(f"SELECT true {_HEADER} LIMIT 1"))
+def wrote(trace: Trace) -> bool:
+    return trace.has_metadata(_HEADER_NAME)
 
 
 def read_events(trace: Trace, source: Source, part: Part) -> None:
+    trace.move_to_sql(part)
     try:
         header = msgspec.json.decode(part.value(f"SELECT args {_HEADER} LIMIT 1"), type=_Header)
     except msgspec.ValidationError as error:

@@ -5,7 +5,7 @@ of the event's row to note its position, so each field's first and last byte are
 It accepts only valid JSON, but not all of it: what is unusual is left to the general parser.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -15,14 +15,13 @@ FIELDS = ("ph", "cat", "name", "pid", "tid", "id", "ts", "dur", "args")
 SLOTS = 32
 """In a row. It is also the bit of an entry that moves on to the next row."""
 CLOSING_SLOT = 1
-FIRST_SLOT = {field: 2 + 2 * place for place, field in enumerate(FIELDS)}
-"""That of the last byte is the next one. A value of one byte has none."""
 STATE_SHIFT = 8
-START = 1
+DEAD, START = 0, 1
+SPACE = b" \t\r\n"
 
-_DEAD = _NOWHERE = 0
+_NOWHERE = 0
 _DEEPEST_ARRAY = 4
-_SPACE, _DIGITS = b" \t\r\n", b"0123456789"
+_DIGITS = b"0123456789"
 _HEX = _DIGITS + b"abcdefABCDEF"
 _AS_WRITTEN = bytes(byte for byte in range(0x20, 0x100) if byte not in b'"\\')
 
@@ -30,23 +29,24 @@ _Value = Callable[[int, int, int, int], None]
 """Adds a value from a state to another, with the slots of its first byte and of its later ones."""
 
 
-def transitions() -> NDArray[np.uint32]:
-    """For each state and byte: the next state, shifted, and the slot."""
-    return np.array(_Grammar().rows, np.uint32)
+def slots_of(place: int | None) -> tuple[int, int]:
+    """For the key in this place: the slots of its value's first byte and of its last.
+
+    A value of one byte has no last.
+    """
+    return (_NOWHERE, _NOWHERE) if place is None else (2 + 2 * place, 3 + 2 * place)
 
 
-class _Grammar:
+class States:
     def __init__(self) -> None:
-        self.rows = [[_DEAD] * 256]
-        start, key, after_value, after_event = (self._state(skips=_SPACE) for _ in range(4))
-        self._on(start, b"{", key)
-        self._on(after_value, b",", key)
-        self._on(after_value, b"}", after_event, CLOSING_SLOT | SLOTS)
-        self._on(after_event, b",", start)
-        self._keys(key, after_value)
+        self.rows = [[DEAD] * 256]
+
+    def transitions(self) -> NDArray[np.uint32]:
+        """For each state and byte: the next state, shifted, and the slot."""
+        return np.array(self.rows, np.uint32)
 
     def _state(self, skips: bytes = b"", slot: int = _NOWHERE) -> int:
-        self.rows.append([_DEAD] * 256)
+        self.rows.append([DEAD] * 256)
         self._on(state := len(self.rows) - 1, skips, state, slot)
         return state
 
@@ -56,22 +56,38 @@ class _Grammar:
             row[byte] = entry
         return to
 
-    def _keys(self, start: int, end: int) -> None:
-        """A tree of the fields' names, which any other key leaves."""
-        other_key, other_value = self._state(skips=_AS_WRITTEN), self._state(skips=_SPACE)
-        self._on(self._on(other_key, b'"', self._state(skips=_SPACE)), b":", other_value)
-        self._scalar(other_value, end, _NOWHERE, _NOWHERE)
+    def _keys(self, start: int, keys: Sequence[str]) -> Iterator[tuple[int | None, int]]:
+        """A tree of the keys, which any other key leaves.
+
+        Gives each one's place, or None for the others, and the state before its value.
+        """
+        other_key = self._state(skips=_AS_WRITTEN)
+        yield None, self._colon_after(other_key)
         prefixes: dict[str, int] = {}
-        for field in FIELDS:
-            state, spelling = start, '"' + field
+        for place, key in enumerate(keys):
+            state, spelling = start, '"' + key
             for length, letter in enumerate(spelling, 1):
                 if spelling[:length] not in prefixes:
                     self.rows.append(self.rows[other_key].copy())
                     prefixes[spelling[:length]] = len(self.rows) - 1
                 state = self._on(state, letter.encode(), prefixes[spelling[:length]])
-            colon = self._on(state, b'"', self._state(skips=_SPACE))
-            before = self._on(colon, b":", self._state(skips=_SPACE))
-            self._value_of(field)(before, end, FIRST_SLOT[field], FIRST_SLOT[field] + 1)
+            yield place, self._colon_after(state)
+
+    def _colon_after(self, key: int) -> int:
+        return self._on(self._on(key, b'"', self._state(SPACE)), b":", self._state(SPACE))
+
+
+class Events(States):
+    def __init__(self) -> None:
+        super().__init__()
+        start, key, after_value, after_event = (self._state(skips=SPACE) for _ in range(4))
+        self._on(start, b"{", key)
+        self._on(after_value, b",", key)
+        self._on(after_value, b"}", after_event, CLOSING_SLOT | SLOTS)
+        self._on(after_event, b",", start)
+        for place, before in self._keys(key, FIELDS):
+            value = self._scalar if place is None else self._value_of(FIELDS[place])
+            value(before, after_value, *slots_of(place))
 
     def _value_of(self, field: str) -> _Value:
         if field == "args":
@@ -83,11 +99,11 @@ class _Grammar:
         self._object(self._scalar, start, end, first, rest)
 
     def _object(self, member: _Value, start: int, end: int, first: int, rest: int) -> None:
-        opened, key, colon, value, after = (self._state(_SPACE, rest) for _ in range(5))
+        opened, key, colon, value, after = (self._state(SPACE, rest) for _ in range(5))
         self._on(start, b"{", opened, first)
         self._string(key, colon, rest, rest)
         self.rows[opened] = self.rows[key].copy()
-        self._on(opened, _SPACE, opened, rest)
+        self._on(opened, SPACE, opened, rest)
         self._on(colon, b":", value, rest)
         self._on(after, b",", key, rest)
         for state in (opened, after):
@@ -98,13 +114,13 @@ class _Grammar:
         """A scalar, or arrays of them to that depth."""
         self._scalar(start, end, first, rest)
         if depth:
-            opened, item, after = (self._state(_SPACE, rest) for _ in range(3))
+            opened, item, after = (self._state(SPACE, rest) for _ in range(3))
             self._on(start, b"[", opened, first)
             self._on(after, b",", item, rest)
             self._on(after, b"]", end, rest)
             self._nested(depth - 1, item, after, rest, rest)
             self.rows[opened] = self.rows[item].copy()
-            self._on(opened, _SPACE, opened, rest)
+            self._on(opened, SPACE, opened, rest)
             self._on(opened, b"]", end, rest)
 
     def _scalar(self, start: int, end: int, first: int, rest: int) -> None:

@@ -13,7 +13,8 @@ from inferprof.readers.requests.periods import add_period
 
 NEWEST_VERSION = 1
 
-_HEADER = "FROM events WHERE ph = 'M' AND name = 'inferprof_recording'"
+_HEADER_NAME = "inferprof_recording"
+_HEADER = f"FROM events WHERE ph = 'M' AND name = '{_HEADER_NAME}'"
 _OPERATOR = """'{"type": "VARCHAR", "input_shapes": "VARCHAR", "input_dtypes": "VARCHAR",
     "output_shapes": "VARCHAR", "draft": "BOOLEAN"}'"""
 _STEP = """'{"step": "BIGINT", "members":
@@ -36,11 +37,12 @@ class _Header(msgspec.Struct):
     device: _Device | None = None
 
 
-def wrote(part: Part) -> bool:
-    return bool(part.value(f"SELECT true {_HEADER} LIMIT 1"))
+def wrote(trace: Trace) -> bool:
+    return trace.has_metadata(_HEADER_NAME)
 
 
 def read_events(trace: Trace, source: Source, part: Part) -> None:
+    trace.move_to_sql(part)
     fields = json.loads(part.value(f"SELECT args {_HEADER} LIMIT 1"))
     header = _check_header(trace, fields)
     part.format = f"inferprof {header.source} recording"

@@ -1,15 +1,12 @@
-"""Trace files into the scratch view `events`, in bounded memory.
+"""Trace files into a spool of events, in bounded memory.
 
-Its columns: ph, cat, name, pid, tid, id, start_ns, duration_ns, args (JSON text) and n, which
-counts through the file from 0. Python frames have no args, and are counted last.
 Begin and end events are joined into complete (`X`) ones. Times are the file's own: add `base_ns`.
 """
 
 import json
 import re
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -17,8 +14,9 @@ from typing import Any
 
 from inferprof.errors import InputError
 from inferprof.readers.base import Part
-from inferprof.readers.chrome.event_file import EventFile
+from inferprof.readers.chrome.pairs import join_begins_and_ends
 from inferprof.readers.chrome.segments import segments, split_header
+from inferprof.readers.chrome.spool import Spool
 from inferprof.readers.chrome.staging import Remarks, stage
 from inferprof.readers.files import File
 
@@ -32,6 +30,15 @@ class Trace:
     path: Path
     outside: str
     """The text before and after the events."""
+    events: Spool
+
+    def has_metadata(self, name: str) -> bool:
+        pieces = self.events.columns("ph", "name")
+        return any((phases.among("M") & names.among(name)).any() for phases, names in pieces)
+
+    def move_to_sql(self, part: Part) -> None:
+        """Make the scratch view `events`, with the spool's columns. That empties the spool."""
+        part.define("events", self.events.as_query())
 
     def field(self, key: str) -> Any:
         """A top-level value, or None. Each is read alone, so that damage to one spares the rest."""
@@ -49,19 +56,19 @@ class Trace:
 
 def scan(files: Sequence[File], part: Part) -> Trace:
     """Read the files, which are slices of one trace, and warn of any damage."""
-    events = EventFile(Path(tempfile.mkdtemp(dir=part.scratch)) / "events.parquet")
+    events = Spool(Path(tempfile.mkdtemp(dir=part.scratch)), part.memory_mb * 10**6 // 2)
     outside = b""
     for file in files:
         try:
             outside += _stage_file(file, events, part)
         except InputError as error:
             raise InputError(f"{file.path} is no usable trace: {error}") from None
-    part.define("scanned", events.close())
-    _join_begins_and_ends(part)
-    return Trace(files[0].path, outside.decode(errors="replace"))
+    events.close()
+    join_begins_and_ends(events, part)
+    return Trace(files[0].path, outside.decode(errors="replace"), events)
 
 
-def _stage_file(file: File, events: EventFile, part: Part) -> bytes:
+def _stage_file(file: File, events: Spool, part: Part) -> bytes:
     """Returns the text around its events."""
     blocks = file.blocks(part.advance)
     header, first = split_header(blocks)
@@ -90,36 +97,3 @@ def _report_damage(file: File, header: bytes, remarks: Remarks, part: Part) -> N
         part.warn("events_lost", f"Unreadable events left out of {file.name}: {lost:,}.", lost)
     if mended := remarks.repaired:
         part.warn("events_repaired", f"Malformed events mended in {file.name}: {mended:,}.", mended)
-
-
-def _join_begins_and_ends(part: Part) -> None:
-    query = "FROM scanned"
-    if part.value("SELECT true FROM scanned WHERE ph IN ('B', 'E') LIMIT 1"):
-        part.load("event_ends", {"n": "BIGINT", "end_ns": "BIGINT"}, _ends(part))
-        query = """
-            FROM scanned WHERE ph NOT IN ('B', 'E')
-            UNION ALL
-            SELECT scanned.* REPLACE ('X' AS ph, end_ns - start_ns AS duration_ns)
-            FROM scanned JOIN event_ends USING (n)"""
-    part.view("events", query)
-
-
-def _ends(part: Part) -> Iterator[dict[str, int]]:
-    """For each begin event, the time of its end."""
-    open_events: dict[tuple[str, str], list[int]] = defaultdict(list)
-    unmatched = 0
-    result = part.execute(
-        "SELECT ph, pid, tid, n, start_ns FROM scanned WHERE ph IN ('B', 'E') ORDER BY start_ns, n"
-    )
-    while rows := result.fetchmany(10_000):
-        for phase, process, thread, number, time_ns in rows:
-            stack = open_events[process, thread]
-            if phase == "B":
-                stack.append(number)
-            elif stack:
-                yield {"n": stack.pop(), "end_ns": time_ns}
-            else:
-                unmatched += 1
-    if unmatched := unmatched + sum(map(len, open_events.values())):
-        message = f"Begin or end events left out for want of a partner: {unmatched:,}."
-        part.warn("events_unmatched", message, unmatched)

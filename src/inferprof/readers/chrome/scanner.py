@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from inferprof.readers.chrome import FRAME, columns
-from inferprof.readers.chrome.automaton import Automaton, Marked
+from inferprof.readers.chrome.automaton import LONGEST_TEXT_BYTES, Automaton, Marked
 from inferprof.readers.chrome.cutter import boundaries_from_end
+from inferprof.readers.chrome.grammar import FIELDS
 from inferprof.readers.chrome.machine_code import LANES
 
-_LONGEST_TEXT_BYTES = 2**24
 _LAST_ASCII = 127
 _FINEST_DECIMAL, _NANOSECOND_DECIMAL = pa.decimal128(37, 18), pa.decimal128(19, 3)
 _decode_labels = msgspec.json.Decoder(list[columns.Label]).decode
@@ -35,7 +35,7 @@ def scan_events(automaton: Automaton, text: bytes, shortest_frame_us: int) -> co
 
 def _marked(automaton: Automaton, text: bytes) -> Marked:
     """Each lane starts where two events seem to meet, and the lane before it proves that."""
-    if len(text) > _LONGEST_TEXT_BYTES:
+    if len(text) > LONGEST_TEXT_BYTES:
         raise _UnusualError
     starts, closings = [0], []
     for _ in range(LANES - 1):
@@ -44,14 +44,16 @@ def _marked(automaton: Automaton, text: bytes) -> Marked:
             raise _UnusualError
         closings.append(between.start())
         starts.append(between.end())
-    if not (events := automaton.mark(text, starts, [*closings, len(text) - 1])):
+    if not (
+        events := automaton.mark(automaton.of_events, text, starts, [*closings, len(text) - 1])
+    ):
         raise _UnusualError
     return events
 
 
 def _events(events: Marked, shortest_frame_us: int) -> columns.Events:
     """Most events are left out, and three fields tell which."""
-    *kinds, durations = events.texts("ph", "cat", "dur")
+    *kinds, durations = _texts(events, "ph", "cat", "dur")
     (phases, categories), durations_ns = map(_labels, kinds), _nanoseconds(durations)
     frames = columns.is_in(categories, {FRAME})
     short = frames & (durations_ns.fill_null(0).to_numpy() < shortest_frame_us * 1000)
@@ -62,8 +64,8 @@ def _events(events: Marked, shortest_frame_us: int) -> columns.Events:
         own = kept[on_shelf]
         marked = events.at(own)
         if frames[own].all():
-            marked.forget("args")
-        *labels, ids, starts, args = marked.texts("name", "pid", "tid", "id", "ts", "args")
+            marked.forget(FIELDS.index("args"))
+        *labels, ids, starts, args = _texts(marked, "name", "pid", "tid", "id", "ts", "args")
         cells = [
             *(phases.take(own), categories.take(own), *map(_labels, labels)),
             *(_labels(ids).dictionary_decode(), _nanoseconds(starts), durations_ns.take(own), args),
@@ -71,6 +73,10 @@ def _events(events: Marked, shortest_frame_us: int) -> columns.Events:
         return pa.table(cells, columns.NAMES)
 
     return columns.Events(columns.shelved(categories.take(kept), table_of), int(short.sum()))
+
+
+def _texts(events: Marked, *fields: str) -> list[Any]:
+    return events.texts(*map(FIELDS.index, fields))
 
 
 def _labels(texts: Any) -> Any:

@@ -3,11 +3,15 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from inferprof.readers.chrome import columns
 from inferprof.readers.chrome.cutter import Cutter
-from inferprof.readers.chrome.event_file import EventFile
+from inferprof.readers.chrome.spool import Spool
 from inferprof.system.threads import map_in_order
+
+if TYPE_CHECKING:
+    from inferprof.readers.chrome.automaton import Automaton
 
 _BYTES_WORTH_COMPILING = 16 * 2**20
 """Of all the traces that a process reads."""
@@ -32,7 +36,7 @@ def stage(
     segments: Iterable[list[bytes]],
     text_bytes: int,
     shortest_frame_us: int,
-    events: EventFile,
+    events: Spool,
     threads: int,
 ) -> Remarks:
     parse = partial(_parse, _scanner_for(text_bytes), shortest_frame_us)
@@ -50,15 +54,23 @@ def stage(
 def _scanner_for(text_bytes: int) -> _Scanner | None:
     global _bytes_met
     _bytes_met += text_bytes
-    return _compiled_scanner() if _bytes_met >= _BYTES_WORTH_COMPILING else None
+    if not (automaton := compiled_automaton()):
+        return None
+    from inferprof.readers.chrome.scanner import scan_events
+
+    return partial(scan_events, automaton)
+
+
+def compiled_automaton() -> "Automaton | None":
+    """None until this process has met enough text."""
+    return _automaton() if _bytes_met >= _BYTES_WORTH_COMPILING else None
 
 
 @cache
-def _compiled_scanner() -> _Scanner:
+def _automaton() -> "Automaton":
     from inferprof.readers.chrome.automaton import Automaton
-    from inferprof.readers.chrome.scanner import scan_events
 
-    return partial(scan_events, Automaton())
+    return Automaton()
 
 
 def _parse(scanner: _Scanner | None, shortest_frame_us: int, blocks: list[bytes]) -> _Parsed:

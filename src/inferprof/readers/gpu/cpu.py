@@ -1,49 +1,74 @@
 """A trace with no device: each operator's self time stands for a kernel."""
 
-import numpy as np
-import pyarrow as pa
+import re
 
+import numpy as np
+
+from inferprof.capture.intervals import Integers, parents
 from inferprof.readers.base import Part
-from inferprof.readers.gpu import operators
+from inferprof.readers.columns import NULL
+from inferprof.readers.columns.labels import Labels
+from inferprof.readers.columns.rows import name_columns, picked, whole_numbers
+from inferprof.readers.columns.storing import write_columns
+from inferprof.readers.gpu.activity import Activity
+from inferprof.readers.gpu.operators import describe, nesting_order
 from inferprof.readers.kernels import steps
 from inferprof.readers.kernels.classes import class_of
 from inferprof.readers.kernels.collectives import operation_of
+from inferprof.readers.kernels.marks import find_marks
+from inferprof.readers.kernels.spans import Spans, threads_of
+from inferprof.readers.kernels.work import Work
 
 # Such a call only hands a collective to Gloo, whose own thread records it again.
 _ENQUEUES = "prefix(name, 'c10d::') AND bool_or(prefix(name, 'gloo:')) OVER ()"
 
 
-def write_self_times(part: Part) -> None:
-    _lay_out_self_times(part)
-    operators.describe(part, "described", "SELECT id FROM operators")
-    part.execute(
-        f"""
-        CREATE TABLE classes AS
-        SELECT name, if({_ENQUEUES}, 'other', {class_of("name", "NULL")}) AS class,
-            CASE class WHEN 'communication' THEN {operation_of("name")} END AS operation
-        FROM (SELECT DISTINCT name FROM operators);
-        CREATE VIEW work AS
-        SELECT id, rank, NULL::BIGINT AS device, TRY_CAST(thread AS BIGINT) AS stream, name,
-            name AS type, operator, id AS call, id AS operator_id, class, operation,
+def write_self_times(part: Part, activity: Activity) -> None:
+    # With no device, Gloo's ranges are all there is of communication.
+    gloo = activity.ranges[activity.ranges.name.match("^gloo:")]
+    operators = Spans.joined([activity.operators, gloo])
+    ids, names = operators.id, operators.name.used()
+    placed_ns, self_ns = _self_times(operators)
+    classes, kinds, operations = _classify(part, names)
+    times = (placed_ns, self_ns, operators.start_ns, operators.start_ns)
+    work = Work(ids, operators.rank, np.full(len(ids), NULL), *times, names, names, classes, kinds)
+    threads = operators.thread.words.to_pylist()
+    streams = whole_numbers(int(each) if _is_whole(each) else None for each in threads)
+    columns = vars(work) | vars(describe(operators, activity.span_args, ids))
+    columns |= {"class": classes, "operation": operations, "call": ids, "operator_id": ids}
+    columns["stream"] = picked(streams, operators.thread.codes)
+    columns |= steps.place(part, work, find_marks(part, activity.ranges), names)
+    write_columns(part, "kernels", columns)
+
+
+def _is_whole(label: str) -> bool:
+    return bool(re.fullmatch(r"-?[0-9]{1,19}", label))
+
+
+def _classify(part: Part, names: Labels) -> list[Labels]:
+    """Each one's class, kind and operation."""
+    places = np.arange(len(names.words))
+    name_columns(part, "names", {"name": Labels.coded(places, names.words), "place": places})
+    found = part.db.sql(
+        f"""SELECT if({_ENQUEUES}, 'other', {class_of("name", "NULL")}) AS class,
             CASE class WHEN 'communication' THEN class ELSE 'compute' END AS kind,
-            placed_ns AS start_ns, self_ns AS duration_ns, start_ns AS launch_ns,
-            {operators.ARGUMENT_COLUMNS}
-        FROM operators JOIN self_times USING (id) JOIN described USING (id)
-        JOIN classes USING (name)"""
-    )
-    part.write("kernels", steps.marked_or_inferred(part))
+            CASE class WHEN 'communication' THEN {operation_of("name")} END AS operation
+        FROM names ORDER BY place"""
+    ).to_arrow_table()
+    return [Labels.of(column)[names.codes] for column in found.columns]
 
 
-def _lay_out_self_times(part: Part) -> None:
+def _self_times(operators: Spans) -> tuple[Integers, Integers]:
     """Within an outermost operator, lay self times end to end, so that they cover it exactly."""
-    nested = operators.nest(part)
-    parent, start_ns = nested["parent"], nested["start_ns"]
-    total_ns = nested["end_ns"] - start_ns
+    (threads,) = threads_of(operators)
+    order = nesting_order(threads, operators.start_ns, operators.end_ns, operators.id)
+    start_ns, total_ns = operators.start_ns[order], operators.duration_ns[order]
+    parent = parents(threads[order], start_ns + total_ns)
     self_ns = total_ns.copy()
     np.subtract.at(self_ns, parent[parent >= 0], total_ns[parent >= 0])
     self_ns = np.maximum(self_ns, 0)
     outermost = np.maximum.accumulate(np.where(parent < 0, np.arange(len(parent)), 0))
     before_ns = np.cumsum(self_ns) - self_ns
-    placed_ns = start_ns[outermost] + before_ns - before_ns[outermost]
-    columns = {"id": nested["id"], "self_ns": self_ns, "placed_ns": placed_ns}
-    part.db.from_arrow(pa.table(columns)).create("self_times")
+    found = np.empty((2, len(order)), np.int64)
+    found[:, order] = start_ns[outermost] + before_ns - before_ns[outermost], self_ns
+    return found[0], found[1]

@@ -1,15 +1,21 @@
 """Intervals that look idle only because the device's work there was not recorded."""
 
-from typing import Any
-
 import numpy as np
 
 from inferprof.capture.intervals import Coverage
 from inferprof.readers.base import Part
+from inferprof.readers.columns import NULL, Flags
+from inferprof.readers.columns.labels import Labels
+from inferprof.readers.columns.lookups import groups, latest, opening, ordered
+from inferprof.readers.columns.rows import picked
+from inferprof.readers.columns.storing import write_columns
+from inferprof.readers.gpu.activity import Calls, DeviceWork
+from inferprof.readers.gpu.launches import Launches
+from inferprof.readers.kernels.spans import threads_of
 from inferprof.text.durations import duration
 
 _BLOCKING_CALL = "Synchronize|MemcpyWithStream|Memcpy(DtoH)?(_v[0-9]+)?$"
-_LAUNCH_OR_CAPTURE = "Launch(Cooperative)?Kernel|GraphLaunch|(Begin|End)Capture"
+_LAUNCH = "Launch(Cooperative)?Kernel|GraphLaunch"
 _SHORTEST_SUSPECT_WAIT_NS = 1_000_000
 # A host that waits this much of the time for nothing recorded waits for something unrecorded.
 _UNEXPLAINED_SHARE = 0.8
@@ -17,20 +23,26 @@ _UNEXPLAINED_SHARE = 0.8
 _WHOLE_REPLAY_SHARE = 0.9
 
 
-def find_blind_spots(part: Part) -> None:
-    _waits_for_nothing(part)
-    _launches_without_kernels(part)
-    _partial_replays(part)
+def find_blind_spots(
+    part: Part, calls: Calls, is_launch: Flags, work: DeviceWork, launches: Launches
+) -> None:
+    """`kernels` and `steps` must be written already."""
+    _waits_for_nothing(part, calls, work)
+    if len(empty := _launches_without_kernels(calls, is_launch)):
+        _write_missing_kernels(part, empty, work, launches)
+    if launches.replayed.any():
+        _partial_replays(part)
 
 
-def _waits_for_nothing(part: Part) -> None:
-    waits = f"""FROM api_calls WHERE duration_ns >= {_SHORTEST_SUSPECT_WAIT_NS}
-        AND regexp_matches(name, '{_BLOCKING_CALL}')"""
+def _waits_for_nothing(part: Part, calls: Calls, work: DeviceWork) -> None:
+    waits = calls[calls.duration_ns >= _SHORTEST_SUSPECT_WAIT_NS]
     total_ns = count = 0
-    for (rank,) in part.rows(f"SELECT DISTINCT rank FROM ({waits}) SEMI JOIN linked USING (rank)"):
-        busy = Coverage(*_intervals(part, f"FROM linked WHERE rank = {rank}"))
+    for rank, own in groups((waits := waits[waits.name.match(_BLOCKING_CALL)]).rank):
+        if not (ran := work.rank == rank).any():
+            continue
+        busy = Coverage(work.start_ns[ran], work.end_ns[ran])
         # Outside the device's span nothing is called idle anyway.
-        inside = _intervals(part, f"{waits} AND rank = {rank}")
+        inside = (waits.start_ns[own], waits.end_ns[own])
         start_ns, end_ns = np.clip(inside, busy.start_ns[0], busy.end_ns[-1])
         empty_ns = end_ns - start_ns - busy.between(start_ns, end_ns)
         least_ns = np.maximum(_UNEXPLAINED_SHARE * (end_ns - start_ns), _SHORTEST_SUSPECT_WAIT_NS)
@@ -46,50 +58,35 @@ def _waits_for_nothing(part: Part) -> None:
         part.warn("cut_from_longer_trace", message, count)
 
 
-def _intervals(part: Part, source: str) -> tuple[Any, Any]:
-    found = part.execute(f"SELECT start_ns, start_ns + duration_ns AS end_ns {source}")
-    columns = found.fetchnumpy()
-    return columns["start_ns"], columns["end_ns"]
+def _launches_without_kernels(calls: Calls, is_launch: Flags) -> Calls:
+    launches_nothing = ~is_launch & calls.name.match(_LAUNCH) & ~calls.name.match("Capture")
+    if not len(empty := calls[launches_nothing]):
+        return empty
+    # A launch runs nothing while a graph is captured, nor does a driver call within a launch.
+    edges, launches = calls[calls.name.match("(Begin|End)Capture")], calls[is_launch]
+    edge = latest((edges.rank, edges.start_ns), (empty.rank, empty.start_ns))
+    of_launches, of_empty = threads_of(launches, empty)
+    around = latest((of_launches, launches.start_ns), (of_empty, empty.start_ns))
+    is_captured = picked(edges.name.match("Begin"), edge)
+    return empty[~is_captured & (picked(launches.end_ns, around) < empty.end_ns)]
 
 
-def _launches_without_kernels(part: Part) -> None:
+def _write_missing_kernels(part: Part, empty: Calls, work: DeviceWork, launches: Launches) -> None:
     """Such a launch's work would have run between the work launched before and after it."""
-    part.execute(
-        f"""
-        CREATE TABLE empty_launches AS
-        WITH calls AS (
-            SELECT rank, thread, name, start_ns, start_ns + duration_ns AS end_ns, correlation
-            FROM api_calls WHERE regexp_matches(name, '{_LAUNCH_OR_CAPTURE}')),
-        empty AS (FROM calls ANTI JOIN launches USING (rank, correlation)),
-        around AS (
-            SELECT empty.*, edge.name AS edge, launch.start_ns + launch.duration_ns AS launch_end_ns
-            FROM empty
-            ASOF LEFT JOIN (FROM calls WHERE contains(name, 'Capture')) AS edge
-                ON edge.rank = empty.rank AND empty.start_ns >= edge.start_ns
-            ASOF LEFT JOIN launch_calls AS launch ON launch.rank = empty.rank
-                AND launch.thread = empty.thread AND empty.start_ns >= launch.start_ns)
-        -- A launch runs nothing while a graph is captured, nor does a driver call within a launch.
-        SELECT rank, start_ns, contains(name, 'Graph') AS is_graph FROM around
-        WHERE NOT contains(name, 'Capture') AND coalesce(NOT contains(edge, 'Begin'), true)
-            AND coalesce(launch_end_ns < end_ns, true)"""
-    )
-    count, graphs = part.rows("SELECT count(*), count_if(is_graph) FROM empty_launches")[0]
-    if not count:
-        return
-    part.write(
-        "blind_spots",
-        """
-        WITH ran AS (
-            SELECT rank, launch_ns, min(start_ns) AS start_ns, max(start_ns + duration_ns) AS end_ns
-            FROM linked WHERE launch_ns NOT NULL GROUP BY ALL)
-        SELECT empty.rank, 'kernels_missing' AS cause,
-            greatest(empty.start_ns, before.end_ns) AS start_ns, after.start_ns AS end_ns
-        FROM empty_launches AS empty
-        ASOF LEFT JOIN ran AS before
-            ON before.rank = empty.rank AND empty.start_ns >= before.launch_ns
-        ASOF JOIN ran AS after ON after.rank = empty.rank AND empty.start_ns < after.launch_ns
-        WHERE after.start_ns > greatest(empty.start_ns, before.end_ns)""",
-    )
+    rows = np.flatnonzero(launches.launch_ns != NULL)
+    rows = rows[ordered(work.rank[rows], launches.launch_ns[rows])]
+    firsts = np.flatnonzero(opening(work.rank[rows], launches.launch_ns[rows]))
+    ranks, launch_ns = work.rank[rows[firsts]], launches.launch_ns[rows[firsts]]
+    before = latest((ranks, launch_ns), (empty.rank, empty.start_ns))
+    after = latest((ranks, -launch_ns), (empty.rank, -empty.start_ns - 1))
+    ended_ns = picked(np.maximum.reduceat(work.end_ns[rows], firsts), before)
+    start_ns = np.maximum(empty.start_ns, ended_ns)
+    end_ns = picked(np.minimum.reduceat(work.start_ns[rows], firsts), after)
+    spots = np.flatnonzero(end_ns > start_ns)
+    cause = Labels.coded(np.zeros_like(spots), ["kernels_missing"])
+    cells = {"rank": empty.rank[spots], "start_ns": start_ns[spots], "end_ns": end_ns[spots]}
+    write_columns(part, "blind_spots", {**cells, "cause": cause})
+    count, graphs = len(empty), empty.name.match("Graph").sum()
     message = (
         f"Launches whose kernels were not recorded: {count:,}, of which {graphs:,} graph launches. "
         "Their time is missing from every total, and idle time around them is unknown."
@@ -99,8 +96,6 @@ def _launches_without_kernels(part: Part) -> None:
 
 def _partial_replays(part: Part) -> None:
     """Decode steps of one batch size replay the same graphs, and so as many kernels."""
-    if not part.value("SELECT true FROM launches WHERE replayed LIMIT 1"):
-        return
     part.execute(
         f"""
         CREATE TABLE partial_steps AS

@@ -4,85 +4,116 @@ A replay runs the kernels that were launched between the beginning and the end o
 the same order. It is matched to a captured graph by its kernels' names and by its step's size.
 """
 
-import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from inferprof.capture.intervals import Integers
 from inferprof.errors import InputError
 from inferprof.readers.base import Part
-from inferprof.readers.gpu import operators
-from inferprof.readers.kernels.marks import find_marks
+from inferprof.readers.chrome.arguments import read_arguments, text
+from inferprof.readers.columns import NULL
+from inferprof.readers.columns.labels import Labels
+from inferprof.readers.columns.lookups import distinct, latest, ordered
+from inferprof.readers.columns.rows import picked
+from inferprof.readers.gpu import replays
+from inferprof.readers.gpu.activity import Activity, DeviceWork
+from inferprof.readers.gpu.launches import Launches
+from inferprof.readers.gpu.operators import Descriptions, describe, find_launchers
+from inferprof.readers.kernels.mark import Marks
+from inferprof.readers.kernels.marks import Placing
+from inferprof.readers.kernels.spans import threads_of
 
-CaptureTraces = Sequence[Callable[[Part], None]]
-"""Each fills a part's `api_calls`, `operators` and `ranges` from one trace."""
+CaptureTraces = Sequence[Callable[[Part], Activity]]
+"""Each reads one trace."""
 
-_CAPTURE_MARK = r"^capture_(\d{1,9})_"
-_DESCRIPTION = ("operator", *re.split(", ", operators.ARGUMENT_COLUMNS))
-_SIGNATURE = "count(*) AS nodes, bit_xor(hash(concat(position, ' ', name))) AS signature"
 # Engines pad a batch up to the next captured size; sizes are at most this far apart, or a factor 2.
 _SMALLEST_PADDING = 8
 
 
 @dataclass(frozen=True)
-class _Graph:
-    size: int | None
+class Lent:
+    """For each kernel of the run."""
+
+    described: Descriptions
+    call: Integers
+
+
+@dataclass(frozen=True)
+class _Nodes(Descriptions):
+    """The launches that were captured, graph after graph."""
+
+    name: Labels
+    """The kernel's. CUDA's launches do not record it."""
+    position: Integers
+    first_of_call: Integers
+    """The first position of its operator's call."""
+    size: Integers
     """The tokens that it was captured for."""
-    signature: int | None
-    """Of its kernels' names in order; CUDA's launches do not record names."""
-    nodes: list[dict[str, Any]]
 
 
-def recover_operators(part: Part, traces: CaptureTraces) -> None:
-    """Make `replayed_operators` (id, node_operator_id, node_call) and `captured_operators`."""
-    replays = _replays(part) if traces else []
-    graphs: dict[int, list[_Graph]] = defaultdict(list)
-    for graph in _captured_graphs(part, traces if replays else ()):
-        graphs[len(graph.nodes)].append(graph)
-    first_id: dict[int, int] = {}
-    described: list[dict[str, Any]] = []
-    matches, by_order_alone = [], 0
-    for rank, correlation, nodes, signature, streams, tokens in replays:
+@dataclass(frozen=True)
+class _Graph:
+    first_node: int
+    size: int | None
+    signature: bytes | None
+    """Its kernels' names in order."""
+    content: bytes
+
+
+def recover_operators(
+    part: Part, traces: CaptureTraces, work: DeviceWork, launches: Launches, marks: Marks
+) -> Lent | None:
+    is_node = launches.replayed & ~work.is_copy
+    if not is_node.any() or not (captured := list(_captured(part, traces))):
+        return None
+    nodes = _Nodes.joined(captured)
+    names = Labels.joined([nodes.name, work.name]).codes
+    graphs, names = _by_length(nodes, names[: len(nodes)]), names[len(nodes) :]
+    rows, firsts = replays.in_order(work, launches, np.flatnonzero(is_node))
+    placing = Placing(marks, work.rank[rows[firsts]], launches.launch_ns[rows[firsts]])
+    node, call = np.full(len(work), -1), np.full(len(work), NULL)
+    by_order_alone = 0
+    for at, own in enumerate(np.split(rows, firsts[1:])):
+        signature, on_one_stream = names[own].tobytes(), _is_one_stream(work.stream[own])
         alike = [
             graph
-            for graph in graphs[nodes]
-            if graph.signature == signature or (graph.signature is None and streams == 1)
+            for graph in graphs[len(own)]
+            if graph.signature == signature or (graph.signature is None and on_one_stream)
         ]
-        if match := _of_size(alike, tokens):
-            if id(match) not in first_id:
-                # Negative ids cannot be those of the trace's own operators.
-                first_id[id(match)] = first = -1 - len(described)
-                described += [{**node, "id": first - at} for at, node in enumerate(match.nodes)]
-            matches.append({"rank": rank, "correlation": correlation, "first": first_id[id(match)]})
+        if match := _of_size(alike, _tokens(placing, at)):
+            node[own] = match.first_node + np.arange(len(own))
+            least = np.full(len(own), np.iinfo(np.int64).max)
+            np.minimum.at(least, calls := nodes.first_of_call[node[own]], work.id[own])
+            call[own] = least[calls]
             by_order_alone += match.signature is None
-    _write_matches(part, matches, described)
     if by_order_alone:
         message = (
             f"Graph replays that took their shapes from a capture trace by kernel order alone, "
             f"as it records no kernel names to check: {by_order_alone:,}."
         )
         part.note("graph_shapes_by_order", message, by_order_alone)
+    described = Descriptions.among(nodes).picked(node)
+    return Lent(described, np.where(described.operator.known, call, NULL))
 
 
-def _replays(part: Part) -> list[tuple[Any, ...]]:
-    find_marks(part)
-    part.view(
-        "replay_nodes",
-        """SELECT id, rank, correlation, name, stream, launch_ns,
-            row_number() OVER (PARTITION BY rank, correlation ORDER BY start_ns, id) - 1 AS position
-        FROM device_work JOIN launches USING (rank, correlation) WHERE replayed AND NOT is_copy""",
-    )
-    return part.rows(
-        f"""
-        SELECT replays.rank, correlation, nodes, signature, streams,
-            CASE WHEN launch_ns <= start_ns + host_ns THEN prefill_tokens + decode_tokens END
-        FROM (SELECT rank, correlation, launch_ns, {_SIGNATURE}, count(DISTINCT stream) AS streams
-            FROM replay_nodes GROUP BY ALL) AS replays
-        ASOF LEFT JOIN marks ON replays.rank = marks.rank AND launch_ns >= start_ns"""
-    )
+def _is_one_stream(streams: Integers) -> bool:
+    streams = streams[streams != NULL]
+    return bool(len(streams) and (streams == streams[0]).all())
+
+
+def _tokens(placing: Placing, launch: int) -> int | None:
+    if not placing.inside[launch]:
+        return None
+    batch = placing.marks[int(placing.mark[launch])].batch
+    if batch.prefill_tokens is None or batch.decode_tokens is None:
+        return None
+    return batch.prefill_tokens + batch.decode_tokens
 
 
 def _of_size(graphs: list[_Graph], tokens: int | None) -> _Graph | None:
@@ -92,68 +123,57 @@ def _of_size(graphs: list[_Graph], tokens: int | None) -> _Graph | None:
         padded = max(tokens + _SMALLEST_PADDING, 2 * tokens)
         size = min((size for size in sizes if size and tokens <= size < padded), default=None)
         graphs = [graph for graph in graphs if graph.size == size]
-    agree = all(graph.nodes == graphs[0].nodes for graph in graphs[1:])
+    agree = all(graph.content == graphs[0].content for graph in graphs[1:])
     return graphs[0] if graphs and agree else None
 
 
-def _captured_graphs(part: Part, traces: CaptureTraces) -> Iterator[_Graph]:
-    for fill in traces:
+def _by_length(nodes: _Nodes, names: NDArray[np.int32]) -> dict[int, list[_Graph]]:
+    described = (column.codes for column in vars(Descriptions.among(nodes)).values())
+    _, contents = distinct(*described, nodes.first_of_call)
+    graphs = defaultdict(list)
+    for own in np.split(np.arange(len(nodes)), np.flatnonzero(nodes.position == 0))[1:]:
+        size = min((size for size in nodes.size[own].tolist() if size != NULL), default=None)
+        signature = names[own].tobytes() if (names[own] >= 0).all() else None
+        graphs[len(own)].append(_Graph(int(own[0]), size, signature, contents[own].tobytes()))
+    return graphs
+
+
+def _captured(part: Part, traces: CaptureTraces) -> Iterator[_Nodes]:
+    for read in traces:
         folder = Path(tempfile.mkdtemp(dir=part.scratch))
         with Part(folder, part.advance, part.memory_mb, part.threads) as capture:
             try:
-                fill(capture)
+                activity = read(capture)
             except InputError as error:
                 part.warn("capture_trace_unreadable", str(error), 1)
             else:
-                yield from _graphs_in(capture)
+                yield _nodes_in(activity)
 
 
-def _graphs_in(capture: Part) -> Iterator[_Graph]:
-    capture.execute(
-        f"""
-        CREATE TABLE captured_calls AS
-        WITH edges AS (
-            SELECT thread, start_ns, id AS graph, contains(name, 'BeginCapture') AS begins
-            FROM api_calls WHERE regexp_matches(name, 'Stream(Begin|End)Capture')),
-        sizes AS (
-            SELECT start_ns, start_ns + duration_ns AS end_ns,
-                regexp_extract(name, '{_CAPTURE_MARK}', 1)::BIGINT AS size
-            FROM ranges WHERE regexp_matches(name, '{_CAPTURE_MARK}'))
-        SELECT calls.* REPLACE (kernel AS name), graph,
-            CASE WHEN calls.start_ns <= sizes.end_ns THEN size END AS size,
-            row_number() OVER (PARTITION BY graph ORDER BY calls.start_ns, id) - 1 AS position
-        FROM api_calls AS calls
-        ASOF JOIN edges ON calls.thread = edges.thread AND calls.start_ns > edges.start_ns
-        ASOF LEFT JOIN sizes ON calls.start_ns >= sizes.start_ns
-        WHERE begins AND regexp_matches(calls.name, 'Launch(Cooperative)?Kernel')"""
+def _nodes_in(activity: Activity) -> _Nodes:
+    calls = activity.calls
+    (threads,), is_edge = threads_of(calls), calls.name.match("Stream(Begin|End)Capture")
+    graph = latest((threads[is_edge], calls.start_ns[is_edge]), (threads, calls.start_ns - 1))
+    captured = picked(calls.name[is_edge].match("BeginCapture"), graph)
+    rows = np.flatnonzero(captured & calls.name.match("Launch(Cooperative)?Kernel"))
+    rows = rows[ordered(graph[rows], calls.start_ns[rows], calls.id[rows])]
+    calls, graph = calls[rows], graph[rows]
+    position = np.arange(len(calls)) - np.searchsorted(graph, graph)
+    launchers = find_launchers(activity.operators, calls)
+    firsts, call = distinct(graph, launchers)
+    (names,) = read_arguments(activity.span_args, calls.id, {"kernel": text})
+    return _Nodes(
+        **vars(describe(activity.operators, activity.span_args, launchers)),
+        name=names,
+        position=position,
+        first_of_call=position[firsts][call],
+        size=_sizes_at(activity, calls.start_ns),
     )
-    operators.find_launchers(capture, "captured_calls")
-    operators.describe(capture, "described", "SELECT operator_id FROM launchers")
-    cells = ", ".join(f"'{column}': {column}" for column in _DESCRIPTION)
-    for size, _, signature, named, nodes in capture.rows(
-        f"""
-        SELECT min(size), {_SIGNATURE}, bool_and(name NOT NULL),
-            list({{{cells}, 'call': first_of_call}} ORDER BY position)
-        FROM (SELECT *, min(position) OVER (PARTITION BY graph, operator_id) AS first_of_call
-            FROM captured_calls LEFT JOIN launchers USING (id))
-        LEFT JOIN described ON described.id = operator_id GROUP BY graph"""
-    ):
-        yield _Graph(size, signature if named else None, nodes)
 
 
-def _write_matches(
-    part: Part, matches: list[dict[str, Any]], described: list[dict[str, Any]]
-) -> None:
-    texts = dict.fromkeys(_DESCRIPTION, "VARCHAR")
-    part.load("graph_nodes", {"id": "BIGINT", "call": "BIGINT", **texts}, described)
-    part.view("captured_operators", "SELECT * EXCLUDE (call) FROM graph_nodes")
-    query = "SELECT 0 AS id, 0 AS node_operator_id, 0 AS node_call WHERE false"
-    if matches:
-        part.load("matches", dict.fromkeys(("rank", "correlation", "first"), "BIGINT"), matches)
-        query = """
-            SELECT kernel.id, node.id AS node_operator_id,
-                min(kernel.id) OVER (PARTITION BY rank, correlation, call) AS node_call
-            FROM replay_nodes AS kernel JOIN matches USING (rank, correlation)
-            JOIN graph_nodes AS node ON node.id = first - position
-            WHERE operator NOT NULL"""
-    part.execute(f"CREATE TABLE replayed_operators AS {query}")
+def _sizes_at(activity: Activity, times_ns: Integers) -> Integers:
+    ranges = activity.ranges
+    ranges = ranges[ranges.category.among("range") & ranges.name.match(r"^capture_\d{1,9}_")]
+    sizes = np.array([int(str(name).split("_")[1]) for name in ranges.name.tolist()], np.int64)
+    last = latest((np.zeros_like(ranges.id), ranges.start_ns), (np.zeros_like(times_ns), times_ns))
+    return picked(sizes, np.where(times_ns <= picked(ranges.end_ns, last), last, -1))

@@ -1,73 +1,79 @@
 """PyTorch operators: which one made a launch, and what its arguments were."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from inferprof.capture.intervals import parents
-from inferprof.readers.base import Part
+from inferprof.capture.intervals import Integers, parents
+from inferprof.readers.chrome.arguments import ArgsOf, as_json, labels_by, read_arguments
+from inferprof.readers.columns import Flags
+from inferprof.readers.columns.labels import Labels
+from inferprof.readers.columns.lookups import ordered, places_of
+from inferprof.readers.columns.rows import Rows, picked
+from inferprof.readers.kernels.spans import Spans, threads_of
 
-ARGUMENT_COLUMNS = "input_shapes, input_dtypes, input_strides, input_values"
+_NO_BRACKETS = str.maketrans("", "", "[]")
 
 
-def describe(part: Part, table: str, ids: str) -> None:
-    """Make a table of id, operator and ARGUMENT_COLUMNS for the ids that a query lists."""
+@dataclass(frozen=True)
+class Descriptions(Rows):
+    """Columns of `kernels`."""
 
-    def tensors(key: str) -> str:
-        """`[[2,3],[]]` is `2,3;`. Only a list of tensors makes it worth parsing the JSON."""
-        each = f"json_extract({key}, '$[*]')"
-        flat = "regexp_replace(replace(dims, '],[', '|'), '[][]', '', 'g')"
-        return f"""CASE WHEN {key} LIKE '_%[[%'
-            THEN array_to_string(list_transform({each}, lambda dims: {flat}), ';')
-            ELSE replace(({key}::VARCHAR)[3:-3], '],[', ';') END"""
+    operator: Labels
+    input_shapes: Labels
+    input_dtypes: Labels
+    input_strides: Labels
+    input_values: Labels
 
-    def words(key: str) -> str:
-        return f"""replace(({key}::VARCHAR)[3:-3], '","', ';')"""
 
-    keys = ("Input Dims", "Input dims", "Input type", "Input Strides", "Concrete Inputs")
-    paths = ", ".join(f"""'$."{key}"'""" for key in keys)
-    # The planner takes `operators` for small, and would hold all their arguments in memory.
-    part.execute_as_written(
-        f"""
-        CREATE TABLE {table} AS
-        WITH wanted AS (
-            SELECT id, name, TRY(json_extract(args, [{paths}])) AS found
-            FROM operators SEMI JOIN ({ids}) AS ids(id) USING (id))
-        SELECT id, name AS operator,
-            {tensors("coalesce(found[1], found[2])")} AS input_shapes,
-            {words("found[3]")} AS input_dtypes,
-            {tensors("found[4]")} AS input_strides,
-            {words("found[5]")} AS input_values
-        FROM wanted"""
+def describe(operators: Spans, args_of: ArgsOf, ids: Integers) -> Descriptions:
+    tensors, words = labels_by(_tensors), labels_by(_words)
+    keys = {"Input Dims": tensors, "Input dims": tensors, "Input type": words}
+    keys |= {"Input Strides": tensors, "Concrete Inputs": words}
+    shapes, shapes_of_2021, *others = read_arguments(args_of, ids, keys)
+    names = picked(operators.name, places_of(operators.id, ids))
+    return Descriptions(names, shapes.filled(shapes_of_2021), *others)
+
+
+def _tensors(listed: Any) -> str | None:
+    """`[[2,3],[]]` is `2,3;`, and `[[[2,3],[4]]]`, a list of tensors, is `2,3|4`."""
+    if not isinstance(listed, list):
+        return None
+    return ";".join(as_json(each).replace("],[", "|").translate(_NO_BRACKETS) for each in listed)
+
+
+def _words(listed: Any) -> str | None:
+    return as_json(listed)[2:-2].replace('","', ";") if isinstance(listed, list) else None
+
+
+def around_any(operators: Spans, calls: Spans) -> Flags:
+    """Which operators were running, on whatever thread, when one of the calls began."""
+    starts_ns = np.append(np.sort(calls.start_ns, kind="stable"), np.iinfo(np.int64).max)
+    return starts_ns[np.searchsorted(starts_ns, operators.start_ns)] <= operators.end_ns
+
+
+def find_launchers(operators: Spans, calls: Spans) -> Integers:
+    """For each call, the id of the innermost operator around it."""
+    operators = operators[around_any(operators, calls)]
+    ids, start_ns, end_ns = (
+        np.concatenate([getattr(each, name) for each in (operators, calls)])
+        for name in ("id", "start_ns", "end_ns")
     )
-
-
-def nest(part: Part, leaves: str | None = None) -> dict[str, Any]:
-    """Operators in order of thread and time, with `parent`, the position of the one around each.
-
-    `leaves` names a view of calls to place among them; those have `is_leaf` set.
-    """
-    cells = "id, hash(rank, thread) AS thread, start_ns, start_ns + duration_ns AS end_ns"
-    query = f"SELECT {cells}, false AS is_leaf FROM operators"
-    if leaves:
-        query += f" UNION ALL SELECT {cells}, true FROM {leaves}"
-    nested: dict[str, Any] = part.execute(
-        f"FROM ({query}) ORDER BY thread, start_ns, end_ns DESC, is_leaf, id"
-    ).fetchnumpy()
-    nested["parent"] = parents(nested["thread"], nested["end_ns"])
-    return nested
-
-
-def find_launchers(part: Part, launches: str) -> None:
-    """Make the scratch table `launchers`: for a call's id, the innermost operator around it."""
-    nested = nest(part, launches)
-    is_leaf, parent = nested["is_leaf"], nested["parent"]
-    leaves = np.flatnonzero(is_leaf)
-    around = parent[leaves]
+    threads = np.concatenate(threads_of(operators, calls))
+    is_call = np.arange(len(ids)) >= len(operators)
+    order = nesting_order(threads, start_ns, end_ns, is_call, ids)
+    parent, is_call = parents(threads[order], end_ns[order]), is_call[order]
+    around = parent[is_call]
     # A runtime call holds the driver call that it makes.
-    while (climbing := (around >= 0) & is_leaf[around]).any():
+    while (climbing := (around >= 0) & is_call[around]).any():
         around[climbing] = parent[around[climbing]]
-    found = around >= 0
-    pairs = {"id": nested["id"][leaves[found]], "operator_id": nested["id"][around[found]]}
-    part.db.from_arrow(pa.table(pairs)).create("launchers")
+    launchers = np.empty(len(calls), np.int64)
+    launchers[order[is_call] - len(operators)] = picked(ids[order], around)
+    return launchers
+
+
+def nesting_order(threads: Integers, start_ns: Integers, end_ns: Integers, *ties: Any) -> Integers:
+    """The order that `parents` needs."""
+    order = ordered(start_ns, -end_ns, *ties)
+    return order[ordered(threads[order])]

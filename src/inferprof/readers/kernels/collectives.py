@@ -1,6 +1,12 @@
 """What kind of exchange a communication kernel is, and the sizes of the types that it moves."""
 
+import re
+from collections.abc import Mapping
+from typing import TypeVar
+
 from inferprof.capture.database import literal
+
+Meaning = TypeVar("Meaning")
 
 # The first that matches. DeepEP's and MORI's helpers count with the exchange that they prepare.
 _OPERATIONS = {
@@ -13,6 +19,7 @@ _OPERATIONS = {
     "broadcast": "broadcast",
     "send_recv": "send|recv|receive",
 }
+SEND_OR_RECEIVE = f"(?i){_OPERATIONS['send_recv']}"
 _BYTES_OF_TYPE = {
     1: "float8|fp8|int8|char|byte|bool",
     2: "16|half|short",
@@ -26,6 +33,8 @@ KV_TRANSFER = (
     r"|^(?i:(pull|push|send|recv|transfer)_?kv_?(cache)?|kv_?(cache_?)?transfer|nixl_?\w*xfer\w*)$"
 )
 """The names of the ranges and Python frames in which a KV cache moves between instances."""
+KV_WORDS = ("kv", "KV", "disagg", "nixl")
+"""Few names hold one of these, and looking for them is quicker than the pattern."""
 
 
 def operation_of(*names: str) -> str:
@@ -38,9 +47,20 @@ def operation_of(*names: str) -> str:
     return f"coalesce(list_any_value({each}), 'other')"
 
 
-def is_send_or_receive(name: str) -> str:
-    """SQL, for a communication kernel."""
-    return f"regexp_matches({name}, {literal(_OPERATIONS['send_recv'])}, 'i')"
+def operation_named(*names: str | None) -> str:
+    """As `operation_of`, for texts at hand."""
+    told = (_first_found(_OPERATIONS, name) for name in names)
+    return next(filter(None, told), "other")
+
+
+def element_bytes(dtype: str | None) -> int | None:
+    """As `bytes_of_type`, for a text at hand."""
+    return _first_found(_BYTES_OF_TYPE, dtype)
+
+
+def _first_found(patterns: Mapping[Meaning, str], text: str | None) -> Meaning | None:
+    found = (key for key, pattern in patterns.items() if re.search(pattern, text or "", re.I))
+    return next(found, None)
 
 
 def bytes_of_type(dtype: str) -> str:
@@ -53,6 +73,6 @@ def bytes_of_type(dtype: str) -> str:
 
 
 def is_kv_transfer(name: str) -> str:
-    """SQL. Few names hold these words, and looking for them is quicker than the pattern."""
-    words = " OR ".join(f"contains({name}, '{word}')" for word in ("kv", "KV", "disagg", "nixl"))
+    """SQL."""
+    words = " OR ".join(f"contains({name}, '{word}')" for word in KV_WORDS)
     return f"CASE WHEN {words} THEN regexp_matches({name}, {literal(KV_TRANSFER)}) END"

@@ -5,43 +5,32 @@ from itertools import pairwise
 import numpy as np
 
 from inferprof.capture.intervals import Integers
-from inferprof.readers.base import Part
 from inferprof.readers.kernels.annotations import Annotation
 from inferprof.readers.kernels.mark import Mark
+from inferprof.readers.kernels.work import Work
 
 # A dummy forward has a real one's layers, but no output head.
 LEAST_SHARE = 0.8
 
 
-def dummy_batches(part: Part, rank: int, after: list[int], matmuls_per_step: int) -> list[Mark]:
-    """Those launched after the ranges of these steps, from the scratch table `placed`."""
-    found = part.execute(
-        f"""SELECT step, at_ns, multiplies, samples FROM placed
-        WHERE rank = {rank} AND NOT inside AND step IN (SELECT unnest({after}))
-        ORDER BY at_ns, id"""
-    ).fetchnumpy()
-    edges = np.flatnonzero(np.diff(found["step"], prepend=-1, append=-1))
-    marks = []
-    for first, last in pairwise(edges):
-        at_ns, multiplies, samples = (
-            found[name][first:last] for name in ("at_ns", "multiplies", "samples")
-        )
-        # The real step's sampling comes first, and a dummy batch samples nothing.
-        sampled = int(np.flatnonzero(samples).max(initial=-1))
-        matmuls = np.flatnonzero(multiplies)
-        matmuls = matmuls[matmuls > sampled]
-        if not (size := _matmuls_in_each(len(matmuls), matmuls_per_step)):
-            continue
-        cuts = [_widest_gap(at_ns, sampled, matmuls[0]) if sampled >= 0 else 0]
-        cuts += [
-            _start_of_forward(at_ns, matmuls[at - 1], matmuls[at], matmuls[0] - cuts[0])
-            for at in range(size, len(matmuls), size)
-        ]
-        marks += [
-            Mark("dummy batch", int(at_ns[start]), int(at_ns[stop - 1]), Annotation())
-            for start, stop in pairwise([*cuts, len(at_ns)])
-        ]
-    return marks
+def dummy_batches(launched: Work, matmuls_per_step: int) -> list[Mark]:
+    """Those among the kernels that were launched, in this order, after one step's range."""
+    at_ns, classes = launched.deciding_ns, launched.kernel_class
+    # The real step's sampling comes first, and a dummy batch samples nothing.
+    sampled = int(np.flatnonzero(classes.among("sampling")).max(initial=-1))
+    matmuls = np.flatnonzero(classes.among("matmul"))
+    matmuls = matmuls[matmuls > sampled]
+    if not (size := _matmuls_in_each(len(matmuls), matmuls_per_step)):
+        return []
+    cuts = [_widest_gap(at_ns, sampled, matmuls[0]) if sampled >= 0 else 0]
+    cuts += [
+        _start_of_forward(at_ns, matmuls[at - 1], matmuls[at], matmuls[0] - cuts[0])
+        for at in range(size, len(matmuls), size)
+    ]
+    return [
+        Mark("dummy batch", int(at_ns[start]), int(at_ns[stop - 1]), Annotation())
+        for start, stop in pairwise([*cuts, len(at_ns)])
+    ]
 
 
 def _matmuls_in_each(total: int, per_step: int) -> int | None:

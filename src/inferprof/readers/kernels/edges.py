@@ -2,6 +2,8 @@
 
 from inferprof.readers.base import Part
 
+WAITING_CALL = "StreamWaitEvent|Synchronize"
+"""A call whose name does not match is no wait."""
 _NONE_DESCRIBED = "SELECT NULL::BIGINT AS span_id WHERE false"
 
 _KIND_OF_CALL = """CASE WHEN contains(name, 'StreamWaitEvent') THEN 'stream_wait'

@@ -9,11 +9,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from inferprof.capture.intervals import Integers
-
-Flags = NDArray[np.bool_]
+from inferprof.readers.columns import Flags
 
 _MOSTLY = 0.9
 _MAJORITY = 0.6

@@ -2,98 +2,108 @@
 
 from statistics import median_low
 
+import numpy as np
+
+from inferprof.capture.intervals import Integers
 from inferprof.readers.base import Part
-from inferprof.readers.kernels.collectives import is_send_or_receive
+from inferprof.readers.columns import NULL, Flags
+from inferprof.readers.columns.lookups import groups, latest, ordered
+from inferprof.readers.columns.rows import picked
+from inferprof.readers.columns.storing import write_records
+from inferprof.readers.kernels.collectives import SEND_OR_RECEIVE
 from inferprof.readers.kernels.dummies import LEAST_SHARE, dummy_batches
 from inferprof.readers.kernels.mark import Marks
-from inferprof.readers.kernels.marks import load_marks
+from inferprof.readers.kernels.marks import Placing, number_steps
+from inferprof.readers.kernels.work import Work
 
-_MODEL_WORK = "('matmul', 'moe', 'attention', 'linear_attention', 'communication')"
-# vLLM marks a step for no requests when it has only finished ones to forget, or all are in flight.
-_IS_EMPTY = """requests = 0
-    AND (rank, step) NOT IN (SELECT (rank, step) FROM placed WHERE runs_model AND inside)"""
+_MODEL_WORK = ("matmul", "moe", "attention", "linear_attention", "communication")
 
 
-def by_launch(part: Part, marks: Marks, launch: str) -> str:
-    """Write `steps`, and return `work` with `step`, and with `draft` if any step drafts."""
-    _place(part, launch)
+def by_launch(part: Part, work: Work, marks: Marks) -> dict[str, Integers]:
+    """Write `steps`, and return the kernels' `step`, with `draft` if any step drafts."""
+    placing = Placing(marks, work.rank, work.deciding_ns)
+    kept = np.ones(len(placing.marks), bool)
     if part.framework == "vLLM":
         for change in (_add_dummy_batches, _join_waiting_steps):
-            if change(part, marks):
-                load_marks(part, marks)
-                _place(part, launch)
-        if _has_empty_steps(marks):
-            part.execute(f"DELETE FROM marks WHERE {_IS_EMPTY}")
-    part.write("steps", "SELECT *, false AS inferred FROM marks")
-    # What is launched between two ranges finishes the first, if any of it samples or, in a
-    # pipeline, hands over.
-    in_steps = """SELECT id, rank, step, at_ns FROM placed SEMI JOIN marks USING (rank, step)
-        LEFT JOIN (SELECT DISTINCT rank, step, true AS finished FROM placed
-            WHERE (samples OR hands_over) AND samples_later AND NOT inside) USING (rank, step)
-        WHERE inside OR finished"""
-    drafts = [
-        {"rank": rank, "from_ns": start_ns, "to_ns": end_ns}
-        for rank, steps in marks.items()
-        for mark in steps
-        for start_ns, end_ns in mark.drafts
-    ]
+            if change(work, marks, placing):
+                number_steps(marks)
+                placing = Placing(marks, work.rank, work.deciding_ns)
+        kept = ~_are_empty(work, placing)
+    records = (
+        {
+            "rank": rank,
+            "step": mark.step,
+            "inferred": False,
+            "name": mark.name,
+            "start_ns": mark.start_ns,
+            "host_ns": mark.end_ns - mark.start_ns,
+            **vars(mark.batch),
+        }
+        for rank, mark, is_kept in zip(placing.ranks.tolist(), placing.marks, kept, strict=True)
+        if is_kept
+    )
+    write_records(part, "steps", records)
+    is_in_step = picked(kept, placing.mark) & (placing.inside | _finish_steps(work, placing))
+    numbers = np.array([mark.step for mark in placing.marks])
+    steps = picked(numbers, np.where(is_in_step, placing.mark, -1))
+    drafts = [(rank, *times) for rank in marks for mark in marks[rank] for times in mark.drafts]
     if not drafts:
-        return f"SELECT work.*, step FROM work LEFT JOIN ({in_steps}) USING (id)"
-    part.load("drafts", dict.fromkeys(("rank", "from_ns", "to_ns"), "BIGINT"), drafts)
-    return f"""SELECT work.*, step, draft FROM work LEFT JOIN (
-        SELECT id, step, coalesce(at_ns <= to_ns, false) AS draft FROM ({in_steps}) AS kernel
-        ASOF LEFT JOIN drafts ON kernel.rank = drafts.rank AND at_ns >= from_ns) USING (id)"""
+        return {"step": steps}
+    ranks, from_ns, to_ns = np.array(drafts).T
+    until_ns = picked(to_ns, latest((ranks, from_ns), (work.rank, work.deciding_ns)))
+    return {"step": steps, "draft": np.where(is_in_step, work.deciding_ns <= until_ns, NULL)}
 
 
-def _place(part: Part, launch: str) -> None:
-    """Make `placed`: each kernel, with the last range that began before its launch."""
-    part.stage(
-        "placed",
-        f"""SELECT id, marks.rank, step, at_ns, samples_later,
-            at_ns <= start_ns + host_ns AS inside, class = 'sampling' AS samples, hands_over,
-            class = 'matmul' AS multiplies, class IN {_MODEL_WORK} AS runs_model
-        FROM (SELECT id, rank, class, {launch} AS at_ns,
-                CASE class WHEN 'communication' THEN {is_send_or_receive("name")} END AS hands_over
-            FROM work) AS launches
-        ASOF JOIN marks ON launches.rank = marks.rank AND at_ns >= marks.start_ns""",
-    )
+def _finish_steps(work: Work, placing: Placing) -> Flags:
+    """What is launched between two ranges finishes the first, if any of it samples or, in a
+    pipeline, hands over.
+    """
+    hands_over = work.kernel_class.among("communication") & work.name.match(SEND_OR_RECEIVE)
+    finishes = (work.kernel_class.among("sampling") | hands_over) & ~placing.inside
+    samples_later = np.array([mark.samples_later for mark in placing.marks])
+    finished: Flags = samples_later & (placing.counts(finishes) > 0)
+    return picked(finished, placing.mark)
 
 
-def _add_dummy_batches(part: Part, marks: Marks) -> bool:
-    counts = part.rows(
-        """SELECT rank, list(inner_matmuls) FILTER (inner_matmuls > 0),
-            list((step, outer_matmuls)) FILTER (outer_matmuls > 1)
-        FROM (SELECT rank, step, count_if(inside) AS inner_matmuls,
-                count_if(NOT inside) AS outer_matmuls
-            FROM placed WHERE multiplies GROUP BY ALL) GROUP BY ALL"""
-    )
+def _are_empty(work: Work, placing: Placing) -> Flags:
+    """vLLM marks a step for no requests when it has only some to forget, or all are in flight."""
+    runs_model = placing.counts(work.kernel_class.among(*_MODEL_WORK) & placing.inside) > 0
+    empty: Flags = np.array([mark.batch.requests == 0 for mark in placing.marks]) & ~runs_model
+    return empty
+
+
+def _add_dummy_batches(work: Work, marks: Marks, placing: Placing) -> bool:
+    multiplies = work.kernel_class.among("matmul")
+    inner, outer = (placing.counts(multiplies & each) for each in (placing.inside, ~placing.inside))
+    may_have_dummies = np.zeros(len(placing.marks), bool)
+    per_step = {}
+    for rank, own in groups(placing.ranks):
+        per_step[rank] = median_low(inner[own][inner[own] > 0].tolist() or [0])
+        if per_step[rank]:
+            may_have_dummies[own] = (outer[own] > 1) & (outer[own] >= LEAST_SHARE * per_step[rank])
+    rows = np.flatnonzero(picked(may_have_dummies, placing.mark) & ~placing.inside)
+    rows = rows[ordered(work.deciding_ns[rows], work.id[rows])]
     found = False
-    for rank, inner, outer in counts:
-        per_step = int(median_low(inner or [0]))
-        after = [step for step, matmuls in outer or () if matmuls >= LEAST_SHARE * per_step > 0]
-        if after and (dummies := dummy_batches(part, rank, after, per_step)):
-            marks[rank] = sorted([*marks[rank], *dummies], key=lambda mark: mark.start_ns)
+    for mark, own in groups(placing.mark[rows]):
+        rank = int(placing.ranks[mark])
+        if dummies := dummy_batches(work[rows[own]], per_step[rank]):
+            marks[rank] += dummies
             found = True
+    for steps in marks.values() if found else ():
+        steps.sort(key=lambda mark: mark.start_ns)
     return found
 
 
-def _has_empty_steps(marks: Marks) -> bool:
-    return any(mark.batch.requests == 0 for steps in marks.values() for mark in steps)
-
-
-def _join_waiting_steps(part: Part, marks: Marks) -> bool:
+def _join_waiting_steps(work: Work, marks: Marks, placing: Placing) -> bool:
     """An empty step before one that decodes is a wait for a pipeline, and no lack of requests."""
-    if not _has_empty_steps(marks):
-        return False
-    empty = set(part.rows(f"SELECT rank, step FROM marks WHERE {_IS_EMPTY}"))
-    before = sum(map(len, marks.values()))
-    for rank, steps in marks.items():
+    are_empty = _are_empty(work, placing)
+    for rank, own in groups(placing.ranks):
         kept, decodes = [], False
-        for mark in reversed(steps):
-            if (rank, mark.step) not in empty:
-                decodes = bool(mark.batch.decode_tokens)
+        for at in reversed(own.tolist()):
+            if not are_empty[at]:
+                decodes = bool(placing.marks[at].batch.decode_tokens)
             elif decodes:
                 continue
-            kept.append(mark)
+            kept.append(placing.marks[at])
         marks[rank] = kept[::-1]
-    return sum(map(len, marks.values())) < before
+    return sum(map(len, marks.values())) < len(placing.marks)

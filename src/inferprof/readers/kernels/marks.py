@@ -1,74 +1,81 @@
 """Steps from the host ranges that mark them."""
 
+import re
 from collections.abc import Iterable
-from dataclasses import asdict, fields
-from itertools import groupby
-from typing import Any
+
+import numpy as np
 
 from inferprof.capture.database import literal
+from inferprof.capture.intervals import Integers
 from inferprof.capture.step_marks import PROFILER_STEP, STEP_RANGE
 from inferprof.readers.base import Part
+from inferprof.readers.columns import Flags
+from inferprof.readers.columns.lookups import groups, latest, ordered
+from inferprof.readers.columns.rows import picked
 from inferprof.readers.kernels.annotations import Annotation, parse
 from inferprof.readers.kernels.mark import Mark, Marks
+from inferprof.readers.kernels.spans import Spans
 from inferprof.readers.kernels.speculation import DRAFT_FRAME, DRAFT_RANGE, join_rounds
 
-_WORKER_FRAME = r"/(gpu_worker|worker|worker_v1)\.py\(\d+\): execute_model$"
+MARKING_FRAME = rf"/(gpu_worker|worker|worker_v1)\.py\(\d+\): execute_model$|{DRAFT_FRAME}"
+"""The only Python frames that tell anything of steps."""
 # Some builds of SGLang write vLLM's marks beside their own.
 _FRAMEWORK_SIGNS = {"SGLang": "step[", "vLLM": "execute_", "TensorRT-LLM": "[Executor]"}
-
 _LONGEST_NAME = 2**16
-_TYPES = {
-    **dict.fromkeys(("rank", "step", "start_ns", "host_ns"), "BIGINT"),
-    **dict.fromkeys((each.name for each in fields(Annotation)), "BIGINT"),
-    "name": "VARCHAR",
-    "phase": "VARCHAR",
-    "samples_later": "BOOLEAN",
-}
 
 
-def find_marks(part: Part) -> Marks:
-    """Make the scratch table `marks` from the part's spans.
+def written_ranges(part: Part) -> Spans:
+    """Of the spans that a part has written, those that may mark a step or move a KV cache."""
+    return Spans.fetched(
+        part,
+        f"""FROM ({part.scan("spans")})
+        WHERE CASE category
+            WHEN 'python' THEN (suffix(name, ' execute_model') OR suffix(name, ' propose')
+                    OR contains(name, 'draft'))
+                AND regexp_matches(name, {literal(MARKING_FRAME)})
+            WHEN 'range' THEN regexp_matches(name, {literal(f"{STEP_RANGE}|{DRAFT_RANGE}")})
+            ELSE category = 'kv_transfer' END""",
+    )
 
-    An engine's own marks say most, then vLLM's worker frame, then the profiler's steps.
+
+def find_marks(part: Part, ranges: Spans) -> Marks:
+    """An engine's own marks say most, then vLLM's worker frame, then the profiler's steps.
+
+    The Python frames among the `ranges` must all be marking ones.
     """
-    candidates = part.rows(
-        f"""
-        WITH named AS (
-            SELECT rank, name, start_ns, duration_ns,
-                regexp_matches(name, {literal(f"{DRAFT_RANGE}|{DRAFT_FRAME}")}) AS drafts,
-                CASE WHEN drafts THEN NULL WHEN category = 'python' THEN 2
-                    WHEN name LIKE 'Profiler%' THEN 3 ELSE 1 END AS preference
-            FROM ({part.scan("spans")})
-            WHERE CASE category
-                WHEN 'python' THEN (suffix(name, ' execute_model') OR suffix(name, ' propose')
-                        OR contains(name, 'draft'))
-                    AND regexp_matches(name, {literal(f"{_WORKER_FRAME}|{DRAFT_FRAME}")})
-                WHEN 'range' THEN regexp_matches(name, {literal(f"{STEP_RANGE}|{DRAFT_RANGE}")})
-            END)
-        SELECT rank, drafts, left(name, {_LONGEST_NAME}), start_ns, start_ns + duration_ns,
-            TRY_CAST(regexp_extract(name, {literal(PROFILER_STEP)}, 1) AS BIGINT)
-        FROM named
-        QUALIFY drafts OR preference = min(preference) OVER (PARTITION BY rank)
-        ORDER BY rank, start_ns, duration_ns DESC"""
+    marking = ranges.category.among("range") & ranges.name.match(f"{STEP_RANGE}|{DRAFT_RANGE}")
+    ranges = ranges[marking | ranges.category.among("python")]
+    ranges = ranges[ordered(ranges.start_ns, -ranges.duration_ns)]
+    drafts = ranges.name.match(f"{DRAFT_RANGE}|{DRAFT_FRAME}")
+    preference = np.select(
+        [drafts, ranges.category.among("python"), ranges.name.match("^Profiler")], [4, 2, 3], 1
     )
     marks: Marks = {}
-    for rank, rows in groupby(candidates, key=lambda row: row[0]):
-        ranges = list(rows)
-        if steps := _outermost(row[2:] for row in ranges if not row[1]):
-            marks[rank] = join_rounds(steps, [row[2:5] for row in ranges if row[1]])
-    load_marks(part, marks)
+    names: set[str] = set()
+    for rank, own in groups(ranges.rank):
+        best = own[(preference[own] == preference[own].min()) & ~drafts[own]]
+        steps, drafting = _listed(ranges[best]), _listed(ranges[own[drafts[own]]])
+        names.update(name for name, *_ in (*steps, *drafting))
+        if steps:
+            marks[rank] = join_rounds(_outermost(steps), drafting)
+    number_steps(marks)
     for framework, sign in _FRAMEWORK_SIGNS.items():
-        if any(sign in name for _, _, name, *_ in candidates):
+        if any(sign in name for name in names):
             part.add("metadata", key="framework", value=framework)
             part.framework = framework
             break
     return marks
 
 
-def _outermost(ranges: Iterable[tuple[Any, ...]]) -> list[Mark]:
+def _listed(ranges: Spans) -> list[tuple[str, int, int]]:
+    names = (str(name)[:_LONGEST_NAME] for name in ranges.name.tolist())
+    return list(zip(names, ranges.start_ns.tolist(), ranges.end_ns.tolist(), strict=True))
+
+
+def _outermost(ranges: Iterable[tuple[str, int, int]]) -> list[Mark]:
     """A range within another marks the same step, and knows its batch better."""
     marks: list[Mark] = []
-    for name, start_ns, end_ns, number in ranges:
+    for name, start_ns, end_ns in ranges:
         batch = parse(name) or Annotation()
         samples_later = "execute_" in name or "[Executor]" in name
         if marks and start_ns < marks[-1].end_ns and end_ns <= marks[-1].end_ns:
@@ -78,27 +85,31 @@ def _outermost(ranges: Iterable[tuple[Any, ...]]) -> list[Mark]:
                 marks[-1].drafts.append((start_ns, end_ns))
             marks[-1].samples_later &= samples_later
         else:
+            numbered = re.fullmatch(PROFILER_STEP, name, re.ASCII)
+            number = int(numbered[1]) if numbered else None
             marks.append(Mark(name, start_ns, end_ns, batch, number, samples_later))
     return marks
 
 
-def load_marks(part: Part, marks: Marks) -> None:
-    """Number the steps, and make the scratch table `marks` of them."""
+def number_steps(marks: Marks) -> None:
     for steps in marks.values():
         numbered = len({mark.number for mark in steps} - {None}) == len(steps)
         for place, mark in enumerate(steps):
             mark.step = mark.number if numbered and mark.number is not None else place
-    rows = (
-        {
-            "rank": rank,
-            "step": mark.step,
-            "name": mark.name,
-            "start_ns": mark.start_ns,
-            "host_ns": mark.end_ns - mark.start_ns,
-            "samples_later": mark.samples_later,
-            **asdict(mark.batch),
-        }
-        for rank, steps in marks.items()
-        for mark in steps
-    )
-    part.load("marks", _TYPES, rows)
+
+
+class Placing:
+    """For each of some launches, the last mark of its rank that began before it."""
+
+    def __init__(self, marks: Marks, rank: Integers, launch_ns: Integers) -> None:
+        self.marks = [mark for steps in marks.values() for mark in steps]
+        self.ranks = np.array([rank for rank in marks for _ in marks[rank]], np.int64)
+        times = [(mark.start_ns, mark.end_ns) for mark in self.marks]
+        start_ns, end_ns = np.array(times, np.int64).reshape(-1, 2).T
+        self.mark = latest((self.ranks, start_ns), (rank, launch_ns))
+        """Its place in `marks`, or -1."""
+        self.inside: Flags = (self.mark >= 0) & (launch_ns <= picked(end_ns, self.mark))
+
+    def counts(self, chosen: Flags) -> Integers:
+        """For each mark, how many of its launches are chosen."""
+        return np.bincount(self.mark[chosen] + 1, minlength=len(self.marks) + 1)[1:]

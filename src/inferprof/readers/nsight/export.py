@@ -5,6 +5,7 @@ from functools import partial
 from inferprof.errors import InputError
 from inferprof.readers.base import Part, Source, rank_in_path
 from inferprof.readers.gpu import linking
+from inferprof.readers.gpu.activity import activity_in_sql
 from inferprof.readers.kernels.collectives import is_kv_transfer
 from inferprof.readers.sqlite import Database, open_database
 
@@ -28,7 +29,7 @@ def read(source: Source, part: Part) -> None:
         raise InputError(f"{source.path} holds no kernels. Record with nsys profile --trace=cuda.")
     part.warn_of_timeless_kernels(part.value("SELECT count(*) FROM activities") - timed)
     part.write("spans", "FROM nvtx UNION ALL BY NAME SELECT *, 'api' AS category FROM api_calls")
-    linking.link(part)
+    linking.link(part, activity_in_sql(part, "FROM synchronisations"))
     part.write(
         "devices",
         """SELECT rank, device, 'nvidia' AS platform, nullif(name, '') AS chip,
@@ -105,8 +106,7 @@ def _define_views(part: Part) -> None:
         f"""SELECT activities.id, rank, deviceId AS device, streamId AS stream,
             coalesce(label, value, 'unknown') AS name, {times}, correlationId AS correlation,
             coalesce(starts_with(label, 'Mem'), false) AS is_copy, bytes,
-            TRY(gridX * gridY * gridZ) AS blocks, NULL::VARCHAR AS process_group,
-            NULL::VARCHAR AS message
+            TRY(gridX * gridY * gridZ) AS blocks, NULL::VARCHAR AS process_group
         FROM activities JOIN processes USING (global_id)
         LEFT JOIN strings ON strings.id = coalesce(demangledName, shortName)
         WHERE start NOT NULL AND "end" NOT NULL""",
@@ -114,7 +114,7 @@ def _define_views(part: Part) -> None:
     part.stage(
         "api_calls",
         f"""SELECT 2 * row_id AS id, {thread}, coalesce(value, 'unknown') AS name,
-            {times}, correlationId AS correlation, NULL::VARCHAR AS args
+            {times}, correlationId AS correlation
         FROM runtime {on_thread} LEFT JOIN strings ON strings.id = nameId WHERE start NOT NULL""",
     )
     part.stage(

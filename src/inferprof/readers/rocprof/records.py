@@ -7,6 +7,7 @@ from inferprof.errors import InputError
 from inferprof.readers.base import Part, Source
 from inferprof.readers.files import File
 from inferprof.readers.gpu import linking
+from inferprof.readers.gpu.activity import activity_in_sql
 from inferprof.readers.gpu.names import ROCM_COPY
 from inferprof.readers.kernels.collectives import is_kv_transfer
 
@@ -68,12 +69,11 @@ def write(source: Source, part: Part, events: Iterable[Event], gpus: Mapping[int
         CREATE VIEW device_work AS
         SELECT id, rank, device, stream, name, start_ns, duration_ns, correlation, bytes, blocks,
             category = 'copy' OR regexp_matches(name, '{ROCM_COPY}') AS is_copy,
-            NULL::VARCHAR AS process_group, NULL::VARCHAR AS message
+            NULL::VARCHAR AS process_group
         FROM timed WHERE category IN ('kernel', 'copy');
 
-        CREATE VIEW api_calls AS FROM timed WHERE category = 'api';
-        CREATE VIEW operators AS FROM timed WHERE false;
-        CREATE VIEW synchronisations AS FROM timed WHERE false"""
+        CREATE VIEW api_calls AS SELECT * EXCLUDE category FROM timed WHERE category = 'api';
+        CREATE VIEW operators AS FROM timed WHERE false"""
     )
     listed, timed, devices = part.rows(
         """SELECT (SELECT count(*) FROM records WHERE category IN ('kernel', 'copy')), count(*),
@@ -87,7 +87,7 @@ def write(source: Source, part: Part, events: Iterable[Event], gpus: Mapping[int
         f"""SELECT * REPLACE (if({is_kv_transfer("name")}, 'kv_transfer', category) AS category)
         FROM timed WHERE category IN ('api', 'range')""",
     )
-    linking.link(part)
+    linking.link(part, activity_in_sql(part))
     for device in devices:
         part.add("devices", rank=rank, device=device, platform="amd", **gpus.get(device, {}))
 

@@ -1,0 +1,32 @@
+"""Host spans as columns."""
+
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+from inferprof.capture.intervals import Integers
+from inferprof.readers.columns.labels import Labels
+from inferprof.readers.columns.lookups import distinct
+from inferprof.readers.columns.rows import Rows, joined
+
+
+@dataclass(frozen=True)
+class Spans(Rows):
+    id: Integers
+    rank: Integers
+    thread: Labels
+    name: Labels
+    category: Labels
+    start_ns: Integers
+    duration_ns: Integers
+
+    @property
+    def end_ns(self) -> Integers:
+        return self.start_ns + self.duration_ns
+
+
+def threads_of(*spans: Spans) -> list[Integers]:
+    """For each of them, a number for each span's rank and thread together."""
+    threads = Labels.joined([each.thread for each in spans])
+    _, numbers = distinct(joined([each.rank for each in spans]), threads.codes)
+    ends = list(accumulate(map(len, spans), initial=0))
+    return [numbers[start:stop] for start, stop in pairwise(ends)]
