@@ -35,6 +35,10 @@ EVENTS = st.fixed_dictionaries(
 )
 
 
+def scanned(text, shortest_frame_us=0):
+    return scan_events(AUTOMATON, text, len(text), shortest_frame_us)
+
+
 def text_of(events, **layout):
     """Repeated, so that every lane has whole events."""
     return ",".join(json.dumps({"ph": ""} | event, **layout) for event in events * 12).encode()
@@ -51,7 +55,7 @@ def in_order(events):
 @given(st.lists(EVENTS, min_size=1, max_size=3), st.sampled_from([None, 1]), st.booleans())
 def test_events_are_those_that_json_reads(events, indent, escaped):
     text = text_of(events, indent=indent, ensure_ascii=escaped)
-    rows = in_order(scan_events(AUTOMATON, text, 0))
+    rows = in_order(scanned(text))
     for row, event in zip(rows, events * 12, strict=True):
         assert [row[key] for key in ("ph", "cat", "name")] == [
             event.get(key) for key in ("ph", "cat", "name")
@@ -74,7 +78,7 @@ def test_events_are_those_that_json_reads(events, indent, escaped):
 )
 def test_times_are_exact_to_the_nanosecond(written, nanoseconds):
     text = ",".join([f'{{"ph": "X", "ts": {written}, "dur": {written}}}'] * 12).encode()
-    rows = in_order(scan_events(AUTOMATON, text, 0))
+    rows = in_order(scanned(text))
     assert {row[key] for row in rows for key in ("start_ns", "duration_ns")} == {nanoseconds}
 
 
@@ -85,7 +89,7 @@ def test_arrows_and_short_frames_are_left_out():
         {"ph": "X", "cat": "python_function", "name": "long", "dur": 50, "args": {"id": 1}},
         {"ph": "X", "cat": "kernel", "name": "brief", "dur": 1},
     ]
-    found = scan_events(AUTOMATON, text_of(events), 50)
+    found = scanned(text_of(events), 50)
     kept = [(row["name"], row["args"]) for row in in_order(found)]
     assert (kept, found.short_frames) == ([("long", None)] * 12 + [("brief", None)] * 12, 12)
 
@@ -98,7 +102,7 @@ def test_damaged_text_is_declined_or_read_as_the_general_parser_reads_it():
         at = chance.randrange(len(sound))
         junk = bytes(chance.choices(b'{}[],:"\\ 0.e-u\n\xffx', k=chance.randrange(3)))
         text = sound[:at] + junk + sound[at + chance.randrange(3) :]
-        if found := scan_events(AUTOMATON, text, 0):
+        if found := scanned(text):
             parser = Parser()
             parser.add(b"[" + text + b"]")
             assert in_order(found) == in_order(parser.events())

@@ -10,6 +10,7 @@ from inferprof.readers.files import File
 
 FRAME = "python_function"
 """The category of most events in a trace with stacks. Their arguments are only ids."""
+OPERATOR = "cpu_op"
 
 _OBJECT_FORM = re.compile(rb'\s*\{.*?"(traceEvents"\s*:\s*\[|deviceProperties")', re.DOTALL)
 _ARRAY_FORM = re.compile(rb'\s*\[\s*\{.*?"ph"\s*:', re.DOTALL)

@@ -1,6 +1,6 @@
 """JSON arrays of trace events as Arrow columns, with times exact to the nanosecond."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -12,16 +12,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from inferprof.readers.chrome import FRAME
+from inferprof.readers.chrome import FRAME, OPERATOR
+from inferprof.readers.columns import Flags
+from inferprof.readers.columns.labels import Labels
 
 # Kineto's launch arrows repeat what correlation ids say.
 ARROWS, ARROW_PHASES = frozenset({"ac2g", "async", "fwdbwd"}), frozenset("stf")
 LATEST_US = 2**62 // 1000
 EXACT_DOUBLE_US = 2**43
 """Below this, a double tells nanoseconds apart."""
-REPEATED = ("ph", "cat", "name", "pid", "tid")
+REPEATED = ("ph", "cat", "name", "pid", "tid", "id")
 """The columns that have few distinct values, and so a dictionary."""
-NAMES = (*REPEATED, "id", "start_ns", "duration_ns", "args")
+NAMES = (*REPEATED, "start_ns", "duration_ns", "args")
 _ROWS_PER_BATCH = 4096
 
 Label = str | int | float | None
@@ -42,8 +44,7 @@ class Events:
     """How many were left out."""
 
 
-def shelved(categories: Any, table_of: Callable[[NDArray[np.bool_]], Any]) -> list[Shelf]:
-    frames, operators = (is_in(categories, {name}) for name in (FRAME, "cpu_op"))
+def shelved(frames: Flags, operators: Flags, table_of: Callable[[Flags], Any]) -> list[Shelf]:
     places = np.where(frames, frames.cumsum(), (~frames).cumsum()) - 1
     return [
         Shelf(table_of(each), places[each]) for each in (frames, operators, ~(frames | operators))
@@ -96,7 +97,9 @@ class Parser:
     def events(self) -> Events:
         self._flush()
         table = pa.Table.from_batches(self._batches)
-        return Events(shelved(table["cat"].combine_chunks(), table.filter), self._short_frames)
+        categories = Labels.of(table["cat"])
+        shelves = shelved(categories.among(FRAME), categories.among(OPERATOR), table.filter)
+        return Events(shelves, self._short_frames)
 
     def _decode(self, array: bytes) -> list[Any]:
         if self._exact:
@@ -117,7 +120,6 @@ class Parser:
         nanoseconds = _from_decimals if self._exact else from_doubles
         arrays = [
             *(spelled(cells(field)).dictionary_encode() for field in REPEATED),
-            spelled(cells("id")),
             nanoseconds(cells("ts")),
             nanoseconds(cells("dur")),
             raw([b"" if event.cat == FRAME else event.args for event in events]),
@@ -130,13 +132,6 @@ def spelled(labels: Sequence[Label]) -> Any:
         return pa.array(labels, pa.string())
     spellings = {label: None if label is None else str(label) for label in set(labels)}
     return pa.array(list(map(spellings.get, labels)), pa.string())
-
-
-def is_in(labels: Any, wanted: Container[str]) -> NDArray[np.bool_]:
-    """For a column with a dictionary."""
-    among = np.array([*(label in wanted for label in labels.dictionary.to_pylist()), False])
-    found: NDArray[np.bool_] = among[labels.indices.fill_null(-1).to_numpy()]
-    return found
 
 
 def raw(texts: list[Any]) -> Any:

@@ -78,7 +78,7 @@ class Cutter:
 
 
 def boundaries_from_end(
-    text: bytes, start: int = 0, stop: int | None = None
+    text: bytes | bytearray, start: int = 0, stop: int | None = None
 ) -> Iterator[re.Match[bytes]]:
     """The places where two events seem to meet, the last first."""
     position = stop = len(text) if stop is None else stop

@@ -5,6 +5,7 @@ of the event's row to note its position, so each field's first and last byte are
 It accepts only valid JSON, but not all of it: what is unusual is left to the general parser.
 """
 
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 FIELDS = ("ph", "cat", "name", "pid", "tid", "id", "ts", "dur", "args")
 SLOTS = 32
 """In a row. It is also the bit of an entry that moves on to the next row."""
-CLOSING_SLOT = 1
+CLOSING_SLOT, NOT_ASCII_SLOT = 1, SLOTS - 1
 STATE_SHIFT = 8
 DEAD, START = 0, 1
 SPACE = b" \t\r\n"
@@ -39,14 +40,17 @@ def slots_of(place: int | None) -> tuple[int, int]:
 
 class States:
     def __init__(self) -> None:
-        self.rows = [[DEAD] * 256]
+        self.rows = [array("I", [DEAD] * 256)]
 
     def transitions(self) -> NDArray[np.uint32]:
         """For each state and byte: the next state, shifted, and the slot."""
-        return np.array(self.rows, np.uint32)
+        table = np.frombuffer(b"".join(self.rows), np.uint32).reshape(-1, 256).copy()
+        # Such a byte is never the first or the last of a value.
+        table[:, 0x80:] |= NOT_ASCII_SLOT
+        return table
 
     def _state(self, skips: bytes = b"", slot: int = _NOWHERE) -> int:
-        self.rows.append([DEAD] * 256)
+        self.rows.append(self.rows[DEAD][:])
         self._on(state := len(self.rows) - 1, skips, state, slot)
         return state
 
@@ -68,7 +72,7 @@ class States:
             state, spelling = start, '"' + key
             for length, letter in enumerate(spelling, 1):
                 if spelling[:length] not in prefixes:
-                    self.rows.append(self.rows[other_key].copy())
+                    self.rows.append(self.rows[other_key][:])
                     prefixes[spelling[:length]] = len(self.rows) - 1
                 state = self._on(state, letter.encode(), prefixes[spelling[:length]])
             yield place, self._colon_after(state)
@@ -102,7 +106,7 @@ class Events(States):
         opened, key, colon, value, after = (self._state(SPACE, rest) for _ in range(5))
         self._on(start, b"{", opened, first)
         self._string(key, colon, rest, rest)
-        self.rows[opened] = self.rows[key].copy()
+        self.rows[opened] = self.rows[key][:]
         self._on(opened, SPACE, opened, rest)
         self._on(colon, b":", value, rest)
         self._on(after, b",", key, rest)
@@ -119,7 +123,7 @@ class Events(States):
             self._on(after, b",", item, rest)
             self._on(after, b"]", end, rest)
             self._nested(depth - 1, item, after, rest, rest)
-            self.rows[opened] = self.rows[item].copy()
+            self.rows[opened] = self.rows[item][:]
             self._on(opened, SPACE, opened, rest)
             self._on(opened, b"]", end, rest)
 
@@ -150,7 +154,7 @@ class Events(States):
         """It has no closing byte, so where it may end it takes on the ways out of `end`."""
         zero, whole, fraction, exponent = (self._state() for _ in range(4))
         for state in (zero, whole, fraction, exponent):
-            self.rows[state] = self.rows[end].copy()
+            self.rows[state] = self.rows[end][:]
         for state in (whole, fraction, exponent):
             self._on(state, _DIGITS, state, rest)
         minus = self._on(start, b"-", self._state(), first)

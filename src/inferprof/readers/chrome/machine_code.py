@@ -1,118 +1,231 @@
-"""The scanner's two loops over bytes, as machine code that needs no lock of Python's.
+"""The scanner's loops over bytes, as machine code.
 
 LLVM compiles them in a moment. Numba would take longer to load than a large trace to scan.
 """
 
-import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from llvmlite import binding, ir
+from llvmlite import ir
 
 from inferprof.readers.chrome import grammar
+from inferprof.readers.chrome.columns import LATEST_US
+from inferprof.readers.chrome.llvm import ADDRESS, BYTE, SIZE, WORD, Code, callable_in, compiled
+from inferprof.readers.columns import NULL
 
-LANES = 4
+LANES = 5
 """Each byte waits for the state that the last one gave, so several texts are read side by side."""
+PADDING_BYTES = 8
+"""`intern` may read this far beyond a field."""
+UNUSUAL_TIME = -1
 
-_BYTE, _WORD, _SIZE, _ADDRESS = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.PointerType()
+_EVENTS_AT_ONCE = 8
+_CELLS_OF_A_JOB = 5
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64
+_EVENTS_AHEAD = 24
+_MOST_DIGITS, _DECIMALS = 19, 3
 
 
 class Loops:
-    """`mark` and `copy`. They take whole numbers and addresses, which nothing checks."""
+    """They take whole numbers and addresses, which nothing checks."""
 
     def __init__(self) -> None:
-        binding.initialize_native_target()
-        binding.initialize_native_asmprinter()
         module = ir.Module()
-        functions = (_mark(module), _copy(module))
-        machine = binding.Target.from_default_triple().create_target_machine()
-        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
-        self._engine.finalize_object()
-        self.mark, self.copy = (
-            ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(each.args))(
-                self._engine.get_function_address(each.name)
-            )
-            for each in functions
+        for add in (_mark, _run, _copy, _intern, _nanoseconds):
+            add(module)
+        self._engine = compiled(module)
+        self.mark, self.run = (callable_in(self._engine, module, name) for name in ("mark", "run"))
+        self.copy, self.intern, self.nanoseconds = map(
+            self._engine.get_function_address, ("copy", "intern", "nanoseconds")
         )
 
 
-def _mark(module: ir.Module) -> ir.Function:
-    """mark(length, table, *texts, *rows) runs the grammar's table over each lane's text.
+def _mark(module: ir.Module) -> None:
+    """mark(length, table, *texts, *rows) runs a grammar's table over each lane's text.
 
     For each position and lane: entry = table[state, byte]; row[slot] = position; move on.
     """
-    code = _function(module, "mark", _SIZE, *[_ADDRESS] * (1 + 2 * LANES))
+    code = Code(module, "mark", SIZE, *[ADDRESS] * (1 + 2 * LANES))
     length, table, *addresses = code.function.args
-    start = _SIZE(grammar.START << grammar.STATE_SHIFT)
-    with _counting(code, length, *[start] * LANES, *addresses[LANES:]) as (position, *carried):
-        texts, states, rows = addresses[:LANES], carried[:LANES], carried[LANES:]
+    start = SIZE(grammar.START << grammar.STATE_SHIFT)
+    with code.counting(length, *[start] * LANES, *addresses[LANES:]) as loop:
+        position, states, rows = loop[0], loop[1 : 1 + LANES], loop[1 + LANES :]
         # All loads come first. A cloud's CPU may hold a load until it knows where each earlier
         # store goes, and the lanes would then take turns.
         entries = [
-            _read(code, table, code.or_(state, _read(code, text, position, _BYTE)))
-            for text, state in zip(texts, states, strict=True)
+            code.read(table, code.or_(state, code.read(text, position, BYTE)))
+            for text, state in zip(addresses[:LANES], states, strict=True)
         ]
-        for entry, state, row in zip(entries, states, rows, strict=True):
-            slot, onward = (code.and_(entry, _SIZE(n)) for n in (grammar.SLOTS - 1, grammar.SLOTS))
-            code.store(code.trunc(position, _WORD), _at(code, row, slot))
-            row.add_incoming(_at(code, row, onward), code.block)
-            state.add_incoming(code.and_(entry, _SIZE(-1 << grammar.STATE_SHIFT)), code.block)
+        for lane, (entry, row) in enumerate(zip(entries, rows, strict=True)):
+            code.write(row, code.and_(entry, SIZE(grammar.SLOTS - 1)), position)
+            loop[1 + lane] = code.and_(entry, SIZE(-1 << grammar.STATE_SHIFT))
+            loop[1 + LANES + lane] = code.at(row, code.and_(entry, SIZE(grammar.SLOTS)))
     code.ret_void()
-    return code.function
 
 
-def _copy(module: ir.Module) -> ir.Function:
-    """copy(events, fields, text, rows, numbers, starts, slots, outputs, offsets) makes columns.
+def _run(module: ir.Module) -> None:
+    """run(events, count, jobs, text, rows, numbers, starts) does each job for a few events in turn.
 
-    An event has the row `numbers[event]`, with positions from `starts[event]`. Its field in
-    `slots[field]` is appended to `outputs[field]`, and `offsets[field, event + 1]` is the new end.
-    An event's fields are taken together, as fetching its text from memory is most of the time.
+    An event has the row `numbers[event]`, with positions from `starts[event]`. A job is one of the
+    loops below, the slot of its field, and its three arrays.
     """
-    code = _function(module, "copy", _SIZE, _SIZE, *[_ADDRESS] * 7)
-    events, fields, text, rows, numbers, starts, slots, outputs, offsets = code.function.args
-    memcpy = module.declare_intrinsic("llvm.memcpy", [_ADDRESS, _ADDRESS, _SIZE])
-    with _counting(code, events) as (event,):
-        row = _at(code, rows, code.mul(_read(code, numbers, event), _SIZE(grammar.SLOTS)))
-        lane = _at(code, text, _read(code, starts, event), _BYTE)
-        with _counting(code, fields) as (field,):
-            marks = _at(code, row, _read(code, slots, field))
-            first, last = (_read(code, marks, _SIZE(n)) for n in (0, 1))
-            present = code.zext(code.icmp_unsigned("!=", first, _SIZE(0)), _SIZE)
-            beyond = code.select(code.icmp_unsigned(">", last, first), last, first)
-            size = code.add(code.sub(beyond, first), present)
-            ends = _at(code, offsets, code.add(code.mul(field, code.add(events, _SIZE(1))), event))
-            end = _read(code, ends, _SIZE(0))
-            output = code.load(_at(code, outputs, field, _ADDRESS), typ=_ADDRESS)
-            places = (_at(code, output, end, _BYTE), _at(code, lane, first, _BYTE))
-            code.call(memcpy, [*places, size, ir.IntType(1)(0)])
-            code.store(code.trunc(code.add(end, size), _WORD), _at(code, ends, _SIZE(1)))
+    code = Code(module, "run", SIZE, SIZE, *[ADDRESS] * 5)
+    events, count, jobs, *marked = code.function.args
+    blocks = code.udiv(code.add(events, SIZE(_EVENTS_AT_ONCE - 1)), SIZE(_EVENTS_AT_ONCE))
+    with code.counting(blocks) as (block,), code.counting(count) as (number,):
+        first = code.mul(block, SIZE(_EVENTS_AT_ONCE))
+        job = code.at(jobs, code.mul(number, SIZE(_CELLS_OF_A_JOB)), SIZE)
+        loop, slot, *arrays = (code.read(job, SIZE(at), SIZE) for at in range(_CELLS_OF_A_JOB))
+        own = (slot, *(code.inttoptr(each, ADDRESS) for each in arrays))
+        kind = ir.FunctionType(ir.VoidType(), _OverEvents.ARGUMENTS)
+        code.call(code.inttoptr(loop, ir.PointerType(kind)), [first, events, *marked, *own])
     code.ret_void()
-    return code.function
 
 
-def _function(module: ir.Module, name: str, *arguments: ir.Type) -> ir.IRBuilder:
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), arguments), name)
-    return ir.IRBuilder(function.append_basic_block())
+class _OverEvents(Code):
+    """The body of a job's loop."""
+
+    ARGUMENTS = (SIZE, SIZE, *[ADDRESS] * 4, SIZE, *[ADDRESS] * 3)
+
+    def __init__(self, module: ir.Module, name: str) -> None:
+        super().__init__(module, name, *self.ARGUMENTS)
+        self.arrays = self.function.args[-3:]
+
+    @contextmanager
+    def fields(self) -> Iterator[tuple[ir.Value, ir.Value, ir.Value]]:
+        """Gives an event, the address of its field's text, and its size: 0 if it is absent."""
+        first_event, events, text, rows, numbers, starts, slot = self.function.args[:-3]
+
+        def marks_of(event: ir.Value) -> ir.Value:
+            row = self.read(numbers, self.least(event, self.sub(events, SIZE(1))))
+            return self.at(rows, self.add(self.mul(row, SIZE(grammar.SLOTS)), slot))
+
+        def text_of(event: ir.Value) -> ir.Value:
+            start = self.read(starts, self.least(event, self.sub(events, SIZE(1))))
+            return self.at(text, self.add(start, self.read(marks_of(event), SIZE(0))), BYTE)
+
+        count = self.least(self.sub(events, first_event), SIZE(_EVENTS_AT_ONCE))
+        with self.counting(count) as (place,):
+            event = self.add(first_event, place)
+            self.prefetch(marks_of(self.add(event, SIZE(2 * _EVENTS_AHEAD))))
+            self.prefetch(text_of(self.add(event, SIZE(_EVENTS_AHEAD))))
+            first, last = (self.read(marks_of(event), SIZE(at)) for at in (0, 1))
+            beyond = self.select(self.holds(last, ">", first), last, first)
+            present = self.zext(self.holds(first, "!=", 0), SIZE)
+            yield event, text_of(event), self.add(self.sub(beyond, first), present)
+        self.ret_void()
 
 
-@contextmanager
-def _counting(code: ir.IRBuilder, stop: ir.Value, *firsts: ir.Value) -> Iterator[list[ir.PhiInstr]]:
-    """A loop. It gives its counter, and for each of `firsts` a value whose next the body adds."""
-    before, body, after = code.block, code.append_basic_block(), code.append_basic_block()
-    code.cbranch(code.icmp_signed(">", stop, _SIZE(0)), body, after)
-    code.position_at_end(body)
-    values = [code.phi(first.type) for first in (_SIZE(0), *firsts)]
-    for value, first in zip(values, (_SIZE(0), *firsts), strict=True):
-        value.add_incoming(first, before)
-    yield values
-    values[0].add_incoming(following := code.add(values[0], _SIZE(1)), code.block)
-    code.cbranch(code.icmp_signed("<", following, stop), body, after)
-    code.position_at_end(after)
+def _copy(module: ir.Module) -> None:
+    """Appends each text to `output`, and its end to `offsets`."""
+    code = _OverEvents(module, "copy")
+    output, offsets, _ = code.arrays
+    memcpy = module.declare_intrinsic("llvm.memcpy", [ADDRESS, ADDRESS, SIZE])
+    with code.fields() as (event, text, size):
+        end = code.read(offsets, event)
+        code.call(memcpy, [code.at(output, end, BYTE), text, size, ir.IntType(1)(0)])
+        code.write(offsets, code.add(event, SIZE(1)), code.add(end, size))
 
 
-def _at(code: ir.IRBuilder, array: ir.Value, place: ir.Value, kind: ir.Type = _WORD) -> ir.Value:
-    return code.gep(array, [place], source_etype=kind)
+def _intern(module: ir.Module) -> None:
+    """Gives `codes` the place of each text among the distinct ones.
+
+    `buckets` is a hash table with more places than there are events. `words` has rows of three:
+    first their count and the buckets' mask, then each distinct text's address, size and hash.
+    """
+    code = _OverEvents(module, "intern")
+    codes, buckets, header = code.arrays
+    words, mask = code.at(header, SIZE(3), SIZE), code.read(header, SIZE(1), SIZE)
+    memcmp = ir.Function(module, ir.FunctionType(WORD, [ADDRESS, ADDRESS, SIZE]), "memcmp")
+    with code.fields() as (event, text, size):
+        hashed, before = _hash(code, text, size), code.block
+        probe, taken, alike, onward, free, done = (code.append_basic_block() for _ in range(6))
+        home = code.lshr(hashed, SIZE(32))
+        code.branch(probe)
+
+        code.position_at_end(probe)
+        attempt = code.phi(SIZE)
+        bucket = code.and_(attempt, mask)
+        found = code.sub(code.read(buckets, bucket), SIZE(1))
+        code.cbranch(code.holds(found, "==", -1), free, taken)
+
+        code.position_at_end(taken)
+        word = code.at(words, code.mul(found, SIZE(3)), SIZE)
+        its_text, its_size, its_hash = (code.read(word, SIZE(place), SIZE) for place in range(3))
+        agree = code.and_(code.holds(its_size, "==", size), code.holds(its_hash, "==", hashed))
+        code.cbranch(agree, alike, onward)
+
+        code.position_at_end(alike)
+        difference = code.call(memcmp, [code.inttoptr(its_text, ADDRESS), text, size])
+        code.cbranch(code.holds(difference, "==", WORD(0)), done, onward)
+
+        code.position_at_end(onward)
+        attempt.add_incoming(home, before)
+        attempt.add_incoming(code.add(attempt, SIZE(1)), onward)
+        code.branch(probe)
+
+        code.position_at_end(free)
+        count = code.read(header, SIZE(0), SIZE)
+        code.write(buckets, bucket, grown := code.add(count, SIZE(1)))
+        code.write(header, SIZE(0), grown, SIZE)
+        word = code.at(words, code.mul(count, SIZE(3)), SIZE)
+        for place, value in enumerate((code.ptrtoint(text, SIZE), size, hashed)):
+            code.write(word, SIZE(place), value, SIZE)
+        code.branch(done)
+
+        code.position_at_end(done)
+        own = code.phi(SIZE)
+        own.add_incoming(found, alike)
+        own.add_incoming(count, free)
+        code.write(codes, event, own)
 
 
-def _read(code: ir.IRBuilder, array: ir.Value, place: ir.Value, kind: ir.Type = _WORD) -> ir.Value:
-    return code.zext(code.load(_at(code, array, place, kind), typ=kind), _SIZE)
+def _hash(code: Code, text: ir.Value, size: ir.Value) -> ir.Value:
+    """Of eight bytes at a time. What the last eight have beyond the text is shifted out."""
+
+    def mixed(hashed: ir.Value, eight: ir.Value) -> ir.Value:
+        folded = code.xor(hashed, code.lshr(hashed, SIZE(29)))
+        return code.mul(code.xor(folded, eight), SIZE(_GOLDEN_RATIO))
+
+    with code.counting(whole := code.lshr(size, SIZE(3)), size) as loop:
+        loop[1] = mixed(loop[1], code.read(text, loop[0], SIZE))
+    beyond_bits = code.sub(SIZE(56), code.shl(code.and_(size, SIZE(7)), SIZE(3)))
+    rest = code.shl(code.shl(code.read(text, whole, SIZE), SIZE(8)), beyond_bits)
+    return mixed(mixed(loop[1], rest), SIZE(0))
+
+
+def _nanoseconds(module: ir.Module) -> None:
+    """Reads microseconds such as `12.345` or `"12.345"`.
+
+    It gives NULL for none, and UNUSUAL_TIME for a sign, an exponent, or too many digits.
+    """
+    code = _OverEvents(module, "nanoseconds")
+    output, _, _ = code.arrays
+    with code.fields() as (event, text, size):
+        is_absent = code.holds(size, "==", 0)
+        quotes = code.zext(code.holds(code.read(text, SIZE(0), BYTE), "==", ord('"')), SIZE)
+        length = code.select(is_absent, size, code.sub(size, code.add(quotes, quotes)))
+        with code.counting(length, SIZE(0), SIZE(0), length) as loop:
+            place, number, digits, point = loop
+            byte = code.read(text, code.add(place, quotes), BYTE)
+            is_digit = code.holds(digit := code.sub(byte, SIZE(ord("0"))), "<", 10)
+            loop[1] = code.select(is_digit, code.add(code.mul(number, SIZE(10)), digit), number)
+            loop[2] = code.add(digits, code.zext(is_digit, SIZE))
+            loop[3] = code.select(code.holds(byte, "==", ord(".")), place, point)
+        _, number, digits, point = loop
+        decimals = code.sub(digits, point)
+        for known in range(_DECIMALS):
+            number = code.select(
+                code.holds(decimals, "<=", known), code.mul(number, SIZE(10)), number
+            )
+        points = code.zext(code.holds(point, "<", length), SIZE)
+        is_usual = code.holds(code.add(digits, points), "==", length)
+        for condition in (
+            code.holds(point, ">", 0),
+            code.holds(point, "<=", _MOST_DIGITS - _DECIMALS),
+            code.holds(decimals, "<=", _DECIMALS),
+            code.holds(number, "<", LATEST_US * 1000),
+        ):
+            is_usual = code.and_(is_usual, condition)
+        number = code.select(is_usual, number, SIZE(UNUSUAL_TIME))
+        code.write(output, event, code.select(is_absent, SIZE(NULL), number), SIZE)

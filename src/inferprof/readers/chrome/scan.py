@@ -15,7 +15,7 @@ from typing import Any
 from inferprof.errors import InputError
 from inferprof.readers.base import Part
 from inferprof.readers.chrome.pairs import join_begins_and_ends
-from inferprof.readers.chrome.segments import segments, split_header
+from inferprof.readers.chrome.segments import split_header
 from inferprof.readers.chrome.spool import Spool
 from inferprof.readers.chrome.staging import Remarks, stage
 from inferprof.readers.files import File
@@ -73,8 +73,7 @@ def _stage_file(file: File, events: Spool, part: Part) -> bytes:
     blocks = file.blocks(part.advance)
     header, first = split_header(blocks)
     shortest_us = _SHORTEST_FRAME_US if file.likely_bytes >= _LARGE_TRACE_BYTES else 0
-    pieces = segments(chain([first], blocks))
-    remarks = stage(pieces, file.likely_bytes, shortest_us, events, part.threads)
+    remarks = stage(chain([first], blocks), file.likely_bytes, shortest_us, events, part.threads)
     if shortest_us and remarks.short_frames:
         message = (
             f"Python frames under {shortest_us} us are left out of a trace this large: "

@@ -1,5 +1,6 @@
 """Sound trace text as Arrow columns, with no Python object for an event."""
 
+from collections.abc import Container
 from typing import Any
 
 import msgspec
@@ -8,14 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from inferprof.readers.chrome import FRAME, columns
-from inferprof.readers.chrome.automaton import LONGEST_TEXT_BYTES, Automaton, Marked
+from inferprof.capture.intervals import Integers
+from inferprof.readers.chrome import FRAME, OPERATOR, columns
+from inferprof.readers.chrome.automaton import LONGEST_TEXT_BYTES, Automaton
 from inferprof.readers.chrome.cutter import boundaries_from_end
 from inferprof.readers.chrome.grammar import FIELDS
-from inferprof.readers.chrome.machine_code import LANES
+from inferprof.readers.chrome.machine_code import LANES, PADDING_BYTES, UNUSUAL_TIME
+from inferprof.readers.chrome.marked import Job, Marked
+from inferprof.readers.columns import NULL, Flags
+from inferprof.readers.columns.labels import nullable
+from inferprof.readers.columns.rows import from_arrow, to_arrow
 
-_LAST_ASCII = 127
 _FINEST_DECIMAL, _NANOSECOND_DECIMAL = pa.decimal128(37, 18), pa.decimal128(19, 3)
+_START, _DURATION, _ARGS = map(FIELDS.index, ("ts", "dur", "args"))
 _decode_labels = msgspec.json.Decoder(list[columns.Label]).decode
 
 
@@ -23,70 +29,96 @@ class _UnusualError(Exception):
     """The text is for the general parser."""
 
 
-def scan_events(automaton: Automaton, text: bytes, shortest_frame_us: int) -> columns.Events | None:
-    """What `Parser` gives for these whole events, or None if anything in them is unusual."""
+def scan_events(
+    automaton: Automaton, text: bytes | bytearray, size: int, shortest_frame_us: int
+) -> columns.Events | None:
+    """What `Parser` gives for the whole events in `text[:size]`, or None if any is unusual."""
     try:
-        if np.frombuffer(text, np.uint8).max() > _LAST_ASCII:  # `isascii` would hold Python's lock
-            text.decode()
-        return _events(_marked(automaton, text), shortest_frame_us)
+        padded = text if len(text) >= size + PADDING_BYTES else text + bytes(PADDING_BYTES)
+        if not (marked := _marked(automaton, padded, size)).is_ascii():
+            text[:size].decode()
+        return _events(marked, shortest_frame_us)
     except (_UnusualError, ValueError, msgspec.DecodeError):
         return None
 
 
-def _marked(automaton: Automaton, text: bytes) -> Marked:
+def _marked(automaton: Automaton, text: bytes | bytearray, size: int) -> Marked:
     """Each lane starts where two events seem to meet, and the lane before it proves that."""
-    if len(text) > LONGEST_TEXT_BYTES:
+    if size > LONGEST_TEXT_BYTES:
         raise _UnusualError
     starts, closings = [0], []
     for _ in range(LANES - 1):
-        between = next(boundaries_from_end(text, starts[-1], starts[-1] + len(text) // LANES), None)
+        between = next(boundaries_from_end(text, starts[-1], starts[-1] + size // LANES), None)
         if not between:
             raise _UnusualError
         closings.append(between.start())
         starts.append(between.end())
-    if not (
-        events := automaton.mark(automaton.of_events, text, starts, [*closings, len(text) - 1])
-    ):
+    if not (events := automaton.mark(automaton.of_events, text, starts, [*closings, size - 1])):
         raise _UnusualError
     return events
 
 
 def _events(events: Marked, shortest_frame_us: int) -> columns.Events:
     """Most events are left out, and three fields tell which."""
-    *kinds, durations = _texts(events, "ph", "cat", "dur")
-    (phases, categories), durations_ns = map(_labels, kinds), _nanoseconds(durations)
-    frames = columns.is_in(categories, {FRAME})
-    short = frames & (durations_ns.fill_null(0).to_numpy() < shortest_frame_us * 1000)
-    arrows = columns.is_in(categories, columns.ARROWS) & columns.is_in(phases, columns.ARROW_PHASES)
+    *kinds, durations = events.read(*_jobs(events, "ph", "cat"), events.nanoseconds(_DURATION))
+    phases, categories = (_Texts(*each) for each in kinds)
+    durations_ns, frames = _completed(durations, events, _DURATION), categories.among({FRAME})
+    short = frames & (np.where(durations_ns == NULL, 0, durations_ns) < shortest_frame_us * 1000)
+    arrows = categories.among(columns.ARROWS) & phases.among(columns.ARROW_PHASES)
     kept = np.flatnonzero(~(short | arrows))
 
-    def table_of(on_shelf: NDArray[np.bool_]) -> Any:
-        own = kept[on_shelf]
-        marked = events.at(own)
-        if frames[own].all():
-            marked.forget(FIELDS.index("args"))
-        *labels, ids, starts, args = _texts(marked, "name", "pid", "tid", "id", "ts", "args")
+    def table_of(on_shelf: Flags) -> Any:
+        marked = events.at(own := kept[on_shelf])
+        args = [] if frames[own].all() else [marked.texts(_ARGS)]
+        jobs = (marked.nanoseconds(_START), *_jobs(marked, "name", "pid", "tid", "id"), *args)
+        starts, *others = marked.read(*jobs)
+        texts = others.pop() if args else pa.nulls(len(own), pa.string())
         cells = [
-            *(phases.take(own), categories.take(own), *map(_labels, labels)),
-            *(_labels(ids).dictionary_decode(), _nanoseconds(starts), durations_ns.take(own), args),
+            *(
+                phases.arrow(own),
+                categories.arrow(own),
+                *(_Texts(*each).arrow() for each in others),
+            ),
+            *(to_arrow(_completed(starts, marked, _START)), to_arrow(durations_ns[own]), texts),
         ]
         return pa.table(cells, columns.NAMES)
 
-    return columns.Events(columns.shelved(categories.take(kept), table_of), int(short.sum()))
+    shelves = columns.shelved(frames[kept], categories.among({OPERATOR})[kept], table_of)
+    return columns.Events(shelves, int(short.sum()))
 
 
-def _texts(events: Marked, *fields: str) -> list[Any]:
-    return events.texts(*map(FIELDS.index, fields))
+def _jobs(events: Marked, *labels: str) -> list[Job]:
+    return [events.distinct_texts(FIELDS.index(field)) for field in labels]
 
 
-def _labels(texts: Any) -> Any:
-    """Each distinct value is decoded once."""
-    coded = texts.dictionary_encode()
-    distinct = _decode_labels(f"[{','.join(coded.dictionary.to_pylist())}]")
-    return pa.DictionaryArray.from_arrays(coded.indices, columns.spelled(distinct))
+class _Texts:
+    """A field that has few distinct values. Each is decoded once."""
+
+    def __init__(self, codes: NDArray[np.int32], texts: list[memoryview]) -> None:
+        self._codes = codes
+        self._labels = _decode_labels(b"[%b]" % b",".join(text or b"null" for text in texts))
+
+    def among(self, wanted: Container[str]) -> Flags:
+        return np.array([label in wanted for label in self._labels], bool).take(self._codes)
+
+    def arrow(self, rows: Any = slice(None)) -> Any:
+        codes, labels = self._codes[rows], self._labels.copy()
+        if None in labels:
+            labels[absent := labels.index(None)] = ""
+            indices = nullable(codes, codes != absent)
+        else:
+            indices = pa.array(codes)
+        return pa.DictionaryArray.from_arrays(indices, columns.spelled(labels), safe=False)
 
 
-def _nanoseconds(texts: Any) -> Any:
+def _completed(times_ns: Integers, events: Marked, field: int) -> Integers:
+    if len(unusual := np.flatnonzero(times_ns == UNUSUAL_TIME)):
+        events = events.at(unusual)
+        times_ns[unusual] = from_arrow(_rounded(*events.read(events.texts(field))))
+    return times_ns
+
+
+def _rounded(texts: Any) -> Any:
     is_quoted = (np.frombuffer(texts.buffers()[2], np.uint8) == ord('"')).any()
     numbers = pc.ascii_trim(texts, '"') if is_quoted else texts
     doubles = numbers.cast(pa.float64())

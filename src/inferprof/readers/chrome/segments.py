@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from inferprof.errors import InputError
 from inferprof.readers.chrome.cutter import boundaries_from_end
@@ -30,25 +31,34 @@ def split_header(blocks: Iterator[bytes]) -> tuple[bytes, bytes]:
     raise InputError("it ends before its first event. Record it again.")
 
 
-def segments(blocks: Iterable[bytes]) -> Iterator[list[bytes]]:
-    """Lists of blocks, each list starting at an event."""
-    held: list[bytes] = []
-    size = unbroken = 0
+class Segment(NamedTuple):
+    buffer: bytearray
+    size: int
+    """The text is this much of the buffer, and starts at an event."""
+
+
+def segments(blocks: Iterable[bytes], spare: list[bytearray]) -> Iterator[Segment]:
+    """Fresh memory is slow to touch, so a buffer that is done with should go back to `spare`."""
+
+    def beginning_with(text: bytes | bytearray) -> Segment:
+        buffer = spare.pop() if spare else bytearray()
+        buffer[: len(text)] = text
+        return Segment(buffer, len(text))
+
+    (buffer, size), block, unbroken = beginning_with(b""), b"", 0
     for block in blocks:
-        size += len(block)
         unbroken = 0 if next(boundaries_from_end(block), None) else unbroken + len(block)
         if unbroken > MAX_EVENT_BYTES:
             raise InputError(f"it has an event over the limit of {MAX_EVENT_BYTES:,} bytes.")
+        buffer[size : (size := size + len(block))] = block
         if size >= SEGMENT_BYTES and (cut := _cut(block, desperate=size > 2 * MAX_EVENT_BYTES)):
-            yield [*held, block[: cut.start() + 1]]
-            held, block = [], block[cut.end() :]
-            size = len(block)
-        held.append(block)
+            yield Segment(buffer, size - len(block) + cut.start() + 1)
+            buffer, size = beginning_with(block := block[cut.end() :])
     # The text in which the array closes takes the slower parser, so it is kept short.
-    if size > _USUAL_EVENT_BYTES and (cut := _cut(held[-1], desperate=False)):
-        yield [*held[:-1], held[-1][: cut.start() + 1]]
-        held = [held[-1][cut.end() :]]
-    yield held
+    if size > _USUAL_EVENT_BYTES and (cut := _cut(block, desperate=False)):
+        yield Segment(buffer, size - len(block) + cut.start() + 1)
+        buffer, size = beginning_with(block[cut.end() :])
+    yield Segment(buffer, size)
 
 
 def _cut(block: bytes, *, desperate: bool) -> re.Match[bytes] | None:

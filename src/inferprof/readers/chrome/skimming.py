@@ -11,23 +11,23 @@ from numpy.typing import NDArray
 
 from inferprof.readers.chrome import grammar
 from inferprof.readers.chrome.automaton import LONGEST_TEXT_BYTES, Automaton
-from inferprof.readers.chrome.machine_code import LANES
+from inferprof.readers.chrome.machine_code import LANES, PADDING_BYTES
+from inferprof.readers.chrome.marked import Marked
 
 _DEEPEST = 4
 _ANY = bytes(range(256))
 
 
-def skim(automaton: Automaton, args: Any, keys: tuple[str, ...]) -> list[Any] | None:
-    """For each key, its JSON text in each of the args. None if any of them is unusual."""
+def skim(automaton: Automaton, args: Any, keys: tuple[str, ...]) -> Marked | None:
+    """The args, with the keys for their fields. None if any of them is unusual."""
     offsets = np.frombuffer(args.buffers()[1], np.int32)[args.offset :][: len(args) + 1]
     edges = offsets[np.searchsorted(offsets, np.linspace(offsets[0], offsets[-1], LANES + 1))]
     if not np.diff(edges).all() or offsets[-1] > LONGEST_TEXT_BYTES:
         return None
-    # All lanes are read as far as the longest.
-    text = np.zeros(max(edges[-2] + np.diff(edges).max(), offsets[-1]), np.uint8)
+    text = np.zeros(offsets[-1] + np.diff(edges).max() + PADDING_BYTES, np.uint8)
     text[: offsets[-1]] = np.frombuffer(args.buffers()[2], np.uint8)[: offsets[-1]]
     marked = automaton.mark(_transitions(keys), text, edges[:-1].tolist(), (edges[1:] - 1).tolist())
-    return marked.texts(*range(len(keys))) if marked and len(marked.numbers) == len(args) else None
+    return marked if marked and len(marked) == len(args) else None
 
 
 @cache

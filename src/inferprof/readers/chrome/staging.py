@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from inferprof.readers.chrome import columns
 from inferprof.readers.chrome.cutter import Cutter
+from inferprof.readers.chrome.segments import Segment, segments
 from inferprof.readers.chrome.spool import Spool
 from inferprof.system.threads import map_in_order
 
@@ -17,7 +18,7 @@ _BYTES_WORTH_COMPILING = 16 * 2**20
 """Of all the traces that a process reads."""
 _bytes_met = 0
 
-_Scanner = Callable[[bytes, int], columns.Events | None]
+_Scanner = Callable[[bytearray, int, int], columns.Events | None]
 _Parsed = tuple[columns.Events, Cutter | None]
 
 
@@ -33,15 +34,16 @@ class Remarks:
 
 
 def stage(
-    segments: Iterable[list[bytes]],
+    blocks: Iterable[bytes],
     text_bytes: int,
     shortest_frame_us: int,
     events: Spool,
     threads: int,
 ) -> Remarks:
-    parse = partial(_parse, _scanner_for(text_bytes), shortest_frame_us)
+    spare: list[bytearray] = []
+    parse = partial(_parse, _scanner_for(text_bytes), shortest_frame_us, spare)
     remarks = Remarks()
-    for parsed, cutter in map_in_order(parse, segments, threads, 2 * threads):
+    for parsed, cutter in map_in_order(parse, segments(blocks, spare), threads, threads):
         events.add(parsed.shelves)
         remarks.short_frames += parsed.short_frames
         if cutter:
@@ -73,11 +75,14 @@ def _automaton() -> "Automaton":
     return Automaton()
 
 
-def _parse(scanner: _Scanner | None, shortest_frame_us: int, blocks: list[bytes]) -> _Parsed:
-    text, cutter = b"".join(blocks), None
-    if not (events := scanner and scanner(text, shortest_frame_us)):
+def _parse(
+    scanner: _Scanner | None, shortest_frame_us: int, spare: list[bytearray], segment: Segment
+) -> _Parsed:
+    cutter = None
+    if not (events := scanner and scanner(*segment, shortest_frame_us)):
         parser = columns.Parser(shortest_frame_us)
         cutter = Cutter(parser.add)
-        cutter.cut(text)
+        cutter.cut(bytes(memoryview(segment.buffer)[: segment.size]))
         events = parser.events()
+    spare.append(segment.buffer)
     return events, cutter
