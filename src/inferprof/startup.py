@@ -25,6 +25,8 @@ def start_quickly() -> None:
     ]
     # Loading NumPy would otherwise leave a thread spinning on every other core.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")
+    # Arrow's own allocator takes fresh huge pages, where the system's uses what NumPy has freed.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # Imports make many objects and little garbage, and what is left at the end needs no sweeping.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     atexit.register(gc.freeze)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import lru_cache
 from threading import Lock
 from typing import TypeVar
@@ -22,6 +23,22 @@ def map_in_order(
             if len(running) > ahead:
                 yield running.popleft().result()
         yield from (future.result() for future in running)
+
+
+@contextmanager
+def working_beside(ahead: int) -> Iterator[Callable[[Callable[[], object]], None]]:
+    """Gives a function that hands work to one other thread, and waits if that is `ahead` behind."""
+    with ThreadPoolExecutor(1) as pool:
+        running: deque[Future[object]] = deque()
+
+        def hand_over(work: Callable[[], object]) -> None:
+            running.append(pool.submit(work))
+            if len(running) > ahead:
+                running.popleft().result()
+
+        yield hand_over
+        for future in running:
+            future.result()
 
 
 def keeping_recent(count: int, compute: Callable[..., Made]) -> Callable[..., Made]:

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from inferprof.readers.columns import Flags
 
 _FEW_WORDS = 256
+_FEW_COMPARISONS = 4
+"""They are quicker than one lookup."""
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,15 @@ class Labels:
         if isinstance(column, pa.ChunkedArray):
             return cls.joined([cls.of(chunk) for chunk in column.chunks])
         coded = column.dictionary_encode()
-        return cls.coded(_codes(coded), coded.dictionary.cast(pa.string()))
+        return cls.coded(_codes(coded), coded.dictionary)
 
     @classmethod
     def coded(cls, codes: NDArray[Any], words: Any) -> "Labels":
         """From places in a list or an Arrow array, whose texts may repeat or be null."""
         distinct = pa.array(words, pa.string()).dictionary_encode()
-        return cls(np.append(_codes(distinct), np.int32(-1)).take(codes), distinct.dictionary)
+        if len(distinct.dictionary) < len(words):
+            codes = np.append(_codes(distinct), np.int32(-1)).take(codes)
+        return cls(codes.astype(np.int32, copy=False), distinct.dictionary)
 
     @classmethod
     def joined(cls, parts: Sequence["Labels"]) -> "Labels":
@@ -65,9 +69,13 @@ class Labels:
         return self._where(pc.match_substring_regex(self.words, pattern))
 
     def _where(self, of_words: Any) -> Flags:
-        if not of_words.true_count:
-            return np.zeros(len(self), bool)
-        return np.append(of_words.to_numpy(zero_copy_only=False), False).take(self.codes)
+        chosen = of_words.to_numpy(zero_copy_only=False)
+        if len(codes := np.flatnonzero(chosen).tolist()) > _FEW_COMPARISONS:
+            return np.append(chosen, False).take(self.codes)
+        found = np.zeros(len(self), bool)
+        for code in codes:
+            found |= self.codes == code
+        return found
 
     def mapped(self, label_of: Callable[[str], str | None]) -> "Labels":
         return Labels.coded(self.codes, [label_of(word) for word in self.words.to_pylist()])

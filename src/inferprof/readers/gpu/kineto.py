@@ -1,7 +1,7 @@
 """The dialect of torch.profiler (Kineto): CUDA, ROCm and CPU-only, from 2021 on."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -20,9 +20,12 @@ from inferprof.readers.files import File
 from inferprof.readers.gpu import cpu, linking
 from inferprof.readers.gpu.activity import Activity
 from inferprof.readers.gpu.kineto_events import CATEGORIES, KinetoEvents, RankOf
+from inferprof.readers.kernels.spans import Spans
+from inferprof.system.threads import working_beside
 
 _MERGED_LABEL = re.compile(r"\[(TP[0-9][^]]*)\]")
 _FULL = ("id", "rank", "name", "category", "start_ns", "duration_ns")
+_PIECES_AHEAD = 12
 
 
 def wrote(trace: Trace) -> bool:
@@ -40,27 +43,24 @@ def read_events(trace: Trace, source: Source, part: Part) -> None:
         part.warn("graph_capture_alone", message, 1)
     if world_size := _whole(_mapping(trace.field("distributedInfo")).get("world_size")):
         part.add("metadata", key="world_size", value=str(world_size))
-    with ThreadPoolExecutor(1) as beside:
-        spans = beside.submit(_write_spans, events, part)
-        activity, timeless = events.activity()
+    ranks: set[int] = set()
+    with ExitStack() as writing:
+        append = writing.enter_context(appending(part, "spans", _FULL))
+        beside = writing.enter_context(working_beside(_PIECES_AHEAD))
+
+        def keep(spans: Spans) -> None:
+            beside(partial(append, vars(spans)))
+            ranks.update(spans.rank[distinct(spans.rank)[0]].tolist())
+
+        activity, timeless = events.activity(keep)
         part.warn_of_timeless_kernels(timeless)
         if len(activity.work) or activity.calls.name.match("Launch").any():
             captures = [partial(_read_capture_trace, file) for file in source.companions]
-            linking.link(part, activity, captures, spans.result)
+            linking.link(part, activity, captures, await_spans=writing.close)
             _add_gpus(trace, activity, part)
         else:
-            _read_cpu_alone(trace, activity, spans.result(), part)
+            _read_cpu_alone(trace, activity, ranks, part)
     _note_layout(trace, part)
-
-
-def _write_spans(events: KinetoEvents, part: Part) -> set[int]:
-    """Returns their ranks."""
-    ranks = set()
-    with appending(part, "spans", _FULL) as append:
-        for spans in events.spans():
-            append(vars(spans))
-            ranks.update(spans.rank[distinct(spans.rank)[0]].tolist())
-    return ranks
 
 
 def _read_cpu_alone(trace: Trace, activity: Activity, ranks: set[int], part: Part) -> None:

@@ -80,19 +80,19 @@ class KinetoEvents:
         self._trace, self._rank_of = trace, rank_of
         self._earliest_ns = _earliest_start(trace)
 
-    def spans(self) -> Iterator[Spans]:
-        """Some at a time, with the columns of `spans`."""
-        return (_as_spans(events) for events, _ in self._timed())
+    def activity(self, keep: Callable[[Spans], object] = id) -> tuple[Activity, int]:
+        """With the number of kernels that have no time or no rank.
 
-    def activity(self) -> tuple[Activity, int]:
-        """With the number of kernels that have no time or no rank."""
+        `keep` gets all spans, some at a time, with the columns of `spans`.
+        """
         on_device, waits, calls, operators, ranges = [], [], [], [], []
         listed = 0
         for events, listed_here in self._timed():
             listed += listed_here
             on_device.append(events[events.category.among(*_KERNELS, *_COPIES)])
             waits.append(events[events.category.among("cuda_sync")])
-            spans = Spans.among(_as_spans(events))
+            keep(events := _as_spans(events))
+            spans = Spans.among(events)
             calls.append(spans[spans.category.among("api")])
             operators.append(spans[spans.category.among("operator")])
             telling = spans.category.among("range", "kv_transfer")

@@ -1,5 +1,7 @@
 """Which graph each replayed kernel belongs to, and its place there."""
 
+import random
+
 import numpy as np
 
 from inferprof.capture.intervals import Integers
@@ -22,8 +24,8 @@ def places(work: DeviceWork, launches: Launches) -> dict[str, Integers]:
         return {}
     rows, firsts = in_order(work, launches, np.flatnonzero(launches.replayed))
     kinds, kind = distinct(work.name.codes[rows], work.blocks[rows])
-    # Two sums of such numbers are the same only if their terms are.
-    terms = np.random.default_rng(0).bit_generator.random_raw(len(kinds))
+    # Sums of other terms agree once in 2**64 times.
+    terms = np.frombuffer(random.Random(0).randbytes(8 * len(kinds)), np.uint64)
     _, graphs = distinct(work.rank[rows[firsts]], np.add.reduceat(terms[kind], firsts))
     sizes = np.diff(firsts, append=len(rows))
     graph, position = np.full((2, len(work)), NULL)
