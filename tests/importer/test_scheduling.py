@@ -18,7 +18,7 @@ RANKS = 18
 STALLING = """
 import os, pathlib, time
 from inferprof.readers.gpu import linking
-def stall(*_):
+def stall(*_, **__):
     pathlib.Path(os.environ["STALLED"]).touch()
     time.sleep(600)
 linking.link = stall

@@ -33,9 +33,9 @@ def no_args(_ids: Integers) -> Iterable[tuple[Integers, Any]]:
 
 def read_arguments(args_of: ArgsOf, ids: Integers, kinds: Mapping[str, Kind]) -> list[Any]:
     """For each key a column, which is null where the event, or its value, is not to be had."""
-    wanted = np.sort(ids, kind="stable")
+    wanted = np.sort(ids[ids != NULL], kind="stable")
     found, pieces = [], []
-    for own, args in args_of(wanted[opening(wanted) & (wanted != NULL)]):
+    for own, args in args_of(wanted[opening(wanted)]):
         if args.null_count:
             own, args = own[from_arrow(args.is_valid())], args.drop_null()
         texts = _texts(args, tuple(kinds))

@@ -83,5 +83,5 @@ class Marked:
         return Job(self.loops.nanoseconds, field, (times, times, times), lambda: times)
 
 
-def address(array: NDArray[Any]) -> int:
+def address(array: Any) -> int:
     return int(array.__array_interface__["data"][0])

@@ -30,17 +30,22 @@ class _Piece:
     table: Any
     """None once it is on disk."""
     has_frames: bool
+    numbers: tuple[int, int]
+    """Its events' `n` lie from the first to before the second."""
 
     def read(self, names: Sequence[str]) -> Any:
         if self.table is not None:
             return self.table.select(names)
-        options = pa.ipc.IpcReadOptions(included_fields=[*map(_NAMES.index, names)])
+        options = pa.ipc.IpcReadOptions(
+            use_threads=False, included_fields=[*map(_NAMES.index, names)]
+        )
         with pa.OSFile(str(self.path)) as file:
             return pa.ipc.open_file(file, options=options).read_all().select(names)
 
     def spill(self) -> None:
         if self.table is not None:
-            with pa.ipc.new_file(self.path, self.table.schema) as file:
+            options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+            with pa.ipc.new_file(self.path, self.table.schema, options=options) as file:
                 file.write_table(self.table)
             self.table = None
 
@@ -76,7 +81,8 @@ class Spool:
         # The args are most of the bytes, and stay where they are.
         cells = [table[name] if name == "args" else table[name].combine_chunks() for name in _NAMES]
         path = self._folder / f"{len(self._pieces)}.arrow"
-        self._pieces.append(_Piece(path, pa.table(cells, _NAMES), has_frames=not shelf))
+        numbers = (table["n"][0].as_py(), table["n"][-1].as_py() + 1) if len(table) else (0, 0)
+        self._pieces.append(_Piece(path, pa.table(cells, _NAMES), not shelf, numbers))
         self._room_bytes -= self._pending_bytes[shelf]
         self._pending[shelf], self._pending_bytes[shelf] = [], 0
         for piece in self._pieces if self._room_bytes < 0 else ():
@@ -86,10 +92,7 @@ class Spool:
         """These columns of each piece."""
         for piece in self._pieces:
             table = piece.read(names)
-            if piece.has_frames and "n" in names:
-                numbers = pa.array(table["n"].to_numpy() + self._others)
-                table = table.set_column(names.index("n"), "n", numbers)
-            yield table
+            yield _renumbered(table, self._others) if piece.has_frames and "n" in names else table
 
     def columns(self, *names: str) -> Iterator[list[Any]]:
         """The same, as `readers.columns` has them."""
@@ -98,21 +101,18 @@ class Spool:
     def args_of(self, numbers: Integers) -> Iterator[tuple[Integers, Any]]:
         """For rising values of `n`: some of them at a time, with their args."""
         for piece in (piece for piece in self._pieces if not piece.has_frames):
-            own = piece.read(["n"])["n"].to_numpy()
-            near = (
-                numbers[slice(*np.searchsorted(numbers, (own[0], own[-1] + 1)))]
-                if len(own)
-                else own
-            )
-            rows = np.searchsorted(own, near)
-            if len(rows := rows[own[rows] == near]):
-                yield own[rows], _taken(piece.read(["args"])["args"], rows)
+            if len(near := numbers[slice(*np.searchsorted(numbers, piece.numbers))]):
+                own = piece.read(["n"])["n"].to_numpy()
+                rows = np.searchsorted(own, near)
+                if len(rows := rows[np.append(own, -1)[rows] == near]):
+                    yield own[rows], _taken(piece.read(["args"])["args"], rows)
 
     def rewrite(self, change: Callable[[Any], Any]) -> None:
-        """Replaces each piece, which `change` gets with all its columns."""
+        """Replaces each piece, which `change` gets with all its columns. It must keep `n`."""
         for piece, table in zip(self._pieces, self.tables(*_NAMES), strict=True):
             is_spilled, piece.table = piece.table is None, change(table)
-            piece.has_frames = False  # Its numbers are final now.
+            if piece.has_frames:
+                piece.table = _renumbered(piece.table, -self._others)
             if is_spilled:
                 piece.spill()
 
@@ -133,6 +133,12 @@ class Spool:
             piece.path.unlink(missing_ok=True)
         self._pieces.clear()
         return read_parquet([path])
+
+
+def _renumbered(table: Any, by: int) -> Any:
+    return table.set_column(
+        table.column_names.index("n"), "n", pa.array(table["n"].to_numpy() + by)
+    )
 
 
 def _taken(texts: Any, rows: Integers) -> Any:

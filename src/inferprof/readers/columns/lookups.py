@@ -50,27 +50,36 @@ def groups(key: NDArray[Any]) -> Iterator[tuple[int, Integers]]:
 
 def latest(among: Keyed, sought: Keyed) -> Integers:
     """For each one sought, the row of its group with the last value up to its own, or -1."""
-    found = np.full(len(sought[0]), -1)
-    candidates = dict(groups(among[0]))
+    if len(among[0]) and _is_constant(among[0]) and (sought[0] == among[0][0]).all():
+        return _latest_in_group(among[1], sought[1])
+    found, candidates = np.full(len(sought[0]), -1), dict(groups(among[0]))
     for group, own in groups(sought[0]):
         if (rows := candidates.get(group)) is not None:
-            rows = rows[ordered(among[1][rows])]
-            places = np.searchsorted(among[1][rows], sought[1][own], side="right")
-            found[own] = np.append(-1, rows)[places]
+            found[own] = np.append(rows, -1)[_latest_in_group(among[1][rows], sought[1][own])]
     return found
+
+
+def _latest_in_group(among: Integers, sought: Integers) -> Integers:
+    rows = ordered(among)
+    return np.append(-1, rows).take(np.searchsorted(among[rows], sought, side="right"))
 
 
 def equal(among: Keyed, sought: Keyed) -> Integers:
     """For each one sought, a row of its group with its value, or -1. Null equals nothing."""
+    if not len(among[0]):
+        return np.full(len(sought[0]), -1)
     found = latest(among, sought)
-    return np.where(
-        (np.append(among[1], NULL)[found] == sought[1]) & (sought[1] != NULL), found, -1
-    )
+    found[(among[1][found] != sought[1]) | (sought[1] == NULL)] = -1
+    return found
 
 
 def places_of(ids: Integers, sought: Integers) -> Integers:
     """For each one sought, its row among `ids`, or -1."""
-    return equal((np.zeros_like(ids), ids), (np.zeros_like(sought), sought))
+    return equal(ungrouped(ids), ungrouped(sought))
+
+
+def ungrouped(values: Integers) -> Keyed:
+    return np.broadcast_to(np.int64(0), len(values)), values
 
 
 def _is_constant(key: NDArray[Any]) -> bool:

@@ -16,8 +16,6 @@ from inferprof.readers.columns.labels import Labels, nullable
 Column = Integers | Flags | Labels
 Own = TypeVar("Own", bound=Column)
 
-_ROWS_PER_FETCH = 2**16
-
 
 @dataclass(frozen=True)
 class Rows:
@@ -32,12 +30,6 @@ class Rows:
     def among(cls, wider: "Rows") -> Self:
         """These columns of rows that have more."""
         return cls(*(getattr(wider, field.name) for field in fields(cls)))
-
-    @classmethod
-    def fetched(cls, part: TableWriter, query: str) -> Self:
-        names = ", ".join(field.name for field in fields(cls))
-        batches = part.db.sql(f"SELECT {names} FROM ({query})").to_arrow_reader(_ROWS_PER_FETCH)
-        return cls.joined([*map(cls.of, batches)] or [cls.of(batches.schema.empty_table())])
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -64,8 +56,14 @@ def name_columns(part: TableWriter, name: str, columns: Mapping[str, Column]) ->
 def picked(column: Own, rows: NDArray[np.integer[Any]]) -> Own:
     """Row -1 is null, or false."""
     if isinstance(column, Labels):
-        return cast(Own, Labels(np.append(column.codes, np.int32(-1)).take(rows), column.words))
-    return cast(Own, np.append(column, False if column.dtype == bool else NULL).take(rows))
+        return cast(Own, Labels(_taken(column.codes, rows, -1), column.words))
+    return cast(Own, _taken(column, rows, False if column.dtype == bool else NULL))
+
+
+def _taken(cells: NDArray[Any], rows: NDArray[np.integer[Any]], null: int) -> NDArray[Any]:
+    if (cells == null).all():  # Many columns are, and this way they take no memory.
+        return np.broadcast_to(cells.dtype.type(null), len(rows))
+    return np.append(cells, cells.dtype.type(null)).take(rows)
 
 
 def filled(numbers: Integers, others: Integers) -> Integers:

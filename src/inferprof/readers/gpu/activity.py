@@ -9,6 +9,7 @@ from inferprof.capture.intervals import Integers
 from inferprof.readers.base import Part
 from inferprof.readers.chrome.arguments import ArgsOf, no_args
 from inferprof.readers.columns import Flags
+from inferprof.readers.columns.gathering import fetched
 from inferprof.readers.columns.labels import Labels
 from inferprof.readers.columns.rows import Rows, from_arrow, name_columns
 from inferprof.readers.kernels.marks import written_ranges
@@ -78,11 +79,11 @@ def activity_in_sql(part: Part, waits: str | None = None) -> Activity:
     Spans must be written already.
     """
     return Activity(
-        DeviceWork.fetched(part, "FROM device_work"),
-        Calls.fetched(part, "SELECT *, 'api' AS category FROM api_calls"),
-        Spans.fetched(part, "FROM operators"),
+        fetched(DeviceWork, part, "FROM device_work"),
+        fetched(Calls, part, "SELECT *, 'api' AS category FROM api_calls"),
+        fetched(Spans, part, "FROM operators"),
         written_ranges(part),
-        Waits.fetched(part, waits) if waits else None,
+        fetched(Waits, part, waits) if waits else None,
         span_args=partial(_operators_args, part),
     )
 

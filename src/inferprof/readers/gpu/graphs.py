@@ -19,7 +19,7 @@ from inferprof.readers.base import Part
 from inferprof.readers.chrome.arguments import read_arguments, text
 from inferprof.readers.columns import NULL
 from inferprof.readers.columns.labels import Labels
-from inferprof.readers.columns.lookups import distinct, latest, ordered
+from inferprof.readers.columns.lookups import distinct, latest, ordered, ungrouped
 from inferprof.readers.columns.rows import picked
 from inferprof.readers.gpu import replays
 from inferprof.readers.gpu.activity import Activity, DeviceWork
@@ -175,5 +175,5 @@ def _sizes_at(activity: Activity, times_ns: Integers) -> Integers:
     ranges = activity.ranges
     ranges = ranges[ranges.category.among("range") & ranges.name.match(r"^capture_\d{1,9}_")]
     sizes = np.array([int(str(name).split("_")[1]) for name in ranges.name.tolist()], np.int64)
-    last = latest((np.zeros_like(ranges.id), ranges.start_ns), (np.zeros_like(times_ns), times_ns))
+    last = latest(ungrouped(ranges.start_ns), ungrouped(times_ns))
     return picked(sizes, np.where(times_ns <= picked(ranges.end_ns, last), last, -1))

@@ -21,7 +21,8 @@ from inferprof.readers.chrome.arguments import (
     whole_number,
 )
 from inferprof.readers.chrome.scan import Trace
-from inferprof.readers.columns import NULL
+from inferprof.readers.columns import NULL, Flags
+from inferprof.readers.columns.gathering import Gathering
 from inferprof.readers.columns.labels import Labels
 from inferprof.readers.columns.rows import filled, picked, whole_numbers
 from inferprof.readers.gpu.activity import Activity, Calls, DeviceWork, Waits
@@ -85,33 +86,24 @@ class KinetoEvents:
 
         `keep` gets all spans, some at a time, with the columns of `spans`.
         """
-        on_device, waits, calls, operators, ranges = [], [], [], [], []
+        work, calls, waits = Gathering[DeviceWork](), Gathering[Calls](), Gathering[_Events]()
+        operators, ranges = Gathering[Spans](), Gathering[Spans]()
         listed = 0
-        for events, listed_here in self._timed():
+        for piece, (events, listed_here) in enumerate(self._timed()):
             listed += listed_here
-            on_device.append(events[events.category.among(*_KERNELS, *_COPIES)])
-            waits.append(events[events.category.among("cuda_sync")])
+            # The first piece gives the columns even if none has rows.
+            if (on_device := events.category.among(*_KERNELS, *_COPIES)).any() or not piece:
+                work.add(self._device_work(events[on_device]))
+            waits.add(events[events.category.among("cuda_sync")])
             keep(events := _as_spans(events))
             spans = Spans.among(events)
-            calls.append(spans[spans.category.among("api")])
-            operators.append(spans[spans.category.among("operator")])
-            telling = spans.category.among("range", "kv_transfer")
-            if (frames := spans.category.among("python")).any():
-                telling |= frames & spans.name.match(MARKING_FRAME)
-            ranges.append(spans[telling])
+            if (are_calls := spans.category.among("api")).any() or not piece:
+                calls.add(self._calls(spans[are_calls]))
+            operators.add(spans[spans.category.among("operator")])
+            ranges.add(spans[_tell_of_steps(spans)])
+        rows = (work.rows(), calls.rows(), operators.rows(), ranges.rows())
         args_of = self._trace.events.args_of
-        work, api = self._device_work(_Events.joined(on_device)), Spans.joined(calls)
-        (correlations,) = read_arguments(args_of, api.id, {"correlation": whole})
-        activity = Activity(
-            work,
-            Calls(**vars(api), correlation=correlations),
-            Spans.joined(operators),
-            Spans.joined(ranges),
-            self._waits(_Events.joined(waits)),
-            span_args=args_of,
-            kernel_args=args_of,
-        )
-        return activity, listed - len(work)
+        return Activity(*rows, self._waits(waits.rows()), args_of, args_of), listed - len(rows[0])
 
     def _timed(self) -> Iterator[tuple[_Events, int]]:
         """The events that can be used, under Kineto's categories, and the kernels listed."""
@@ -139,6 +131,10 @@ class KinetoEvents:
                     f"{self._trace.path} has values that make no sense: a time overflows."
                 )
             yield events, int((is_complete & category.among(*_KERNELS, *_COPIES)).sum())
+
+    def _calls(self, spans: Spans) -> Calls:
+        (found,) = read_arguments(self._trace.events.args_of, spans.id, {"correlation": whole})
+        return Calls(**vars(spans), correlation=found)
 
     def _device_work(self, events: _Events) -> DeviceWork:
         device, stream, correlation, size, blocks, group = read_arguments(
@@ -198,6 +194,13 @@ def _as_spans(events: _Events) -> _Events:
     if may_move.any():
         category = category.but("kv_transfer", may_move & events.name.match(KV_TRANSFER))
     return replace(events, category=category)[category.known]
+
+
+def _tell_of_steps(spans: Spans) -> Flags:
+    telling = spans.category.among("range", "kv_transfer")
+    if (frames := spans.category.among("python")).any():
+        telling |= frames & spans.name.match(MARKING_FRAME)
+    return telling
 
 
 def _last_numbers(labels: Labels) -> Integers:

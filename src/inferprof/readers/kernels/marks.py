@@ -10,6 +10,7 @@ from inferprof.capture.intervals import Integers
 from inferprof.capture.step_marks import PROFILER_STEP, STEP_RANGE
 from inferprof.readers.base import Part
 from inferprof.readers.columns import Flags
+from inferprof.readers.columns.gathering import fetched
 from inferprof.readers.columns.lookups import groups, latest, ordered
 from inferprof.readers.columns.rows import picked
 from inferprof.readers.kernels.annotations import Annotation, parse
@@ -26,7 +27,8 @@ _LONGEST_NAME = 2**16
 
 def written_ranges(part: Part) -> Spans:
     """Of the spans that a part has written, those that may mark a step or move a KV cache."""
-    return Spans.fetched(
+    return fetched(
+        Spans,
         part,
         f"""FROM ({part.scan("spans")})
         WHERE CASE category
