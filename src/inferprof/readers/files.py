@@ -4,7 +4,7 @@ import codecs
 import hashlib
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
@@ -25,6 +25,8 @@ _USUAL_GZIP_RATIO = 15
 
 Advance = Callable[[int], None]
 """Told how many more bytes of input have been read."""
+Fill = Callable[[bytearray, int], int]
+"""Puts the next block at a place in a buffer, and gives its size: 0 when there is none."""
 
 
 class File:
@@ -78,6 +80,23 @@ class File:
             for block in self._inflate(chunks, size) if self.gzipped else chunks:
                 check_expansion(self, total_bytes := total_bytes + len(block), raw.tell())
                 yield block
+
+    @contextmanager
+    def filling(self, advance: Advance) -> Iterator[Fill]:
+        """The same blocks. A plain file's go straight to where they are wanted, without a copy."""
+
+        def copy(buffer: bytearray, at: int) -> int:
+            block = next(filter(None, blocks), b"")
+            buffer[at : at + len(block)] = block
+            return len(block)
+
+        def read(buffer: bytearray, at: int) -> int:
+            buffer += bytes(max(at + BLOCK_BYTES - len(buffer), 0))
+            advance(size := raw.readinto(memoryview(buffer)[at : at + BLOCK_BYTES]))
+            return size
+
+        with closing(self.blocks(advance)) as blocks, self.path.open("rb") as raw:
+            yield copy if self.gzipped else read
 
     def _inflate(self, chunks: Iterator[bytes], size: int) -> Iterator[bytes]:
         # Unlike the gzip module, a decompress object gives up all that precedes a cut.

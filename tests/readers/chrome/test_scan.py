@@ -37,7 +37,12 @@ def test_any_layout_in_any_blocks_gives_the_same_events(events, indent, size, es
         {"traceEvents": events, **after}, indent=indent, ensure_ascii=escaped
     ).encode()
     blocks = iter(in_blocks(text, size))
-    _, first = segments.split_header(blocks)
+
+    def fill(buffer, at):
+        buffer[at:] = block = next(blocks, b"")
+        return len(block)
+
+    _, first = segments.split_header(fill)
     parsed = []
     cutter = Cutter(lambda array: parsed.extend(json.loads(array)))
     cutter.cut(b"".join([first, *blocks]), size)

@@ -94,8 +94,8 @@ def _texts(args: Any, keys: tuple[str, ...]) -> Sequence[Any]:
     if len(args) >= _ROWS_WORTH_THE_AUTOMATON and (automaton := compiled_automaton()):
         from inferprof.readers.chrome.skimming import skim
 
-        if marked := skim(automaton, args, keys):
-            return marked.read(*map(marked.texts, range(len(keys))))
+        if texts := skim(automaton, args, keys):
+            return texts
     decode, absent = _decoder(keys)
 
     def decoded(text: str) -> Any:

@@ -1,8 +1,9 @@
 """Finds the fields of trace events by the grammar's table."""
 
-import threading
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -16,49 +17,76 @@ LONGEST_TEXT_BYTES = 2**24
 _SHORTEST_EVENT_BYTES = len('{"":0}')
 
 
+class _Memory:
+    """For lanes of up to `capacity` bytes. Little of it is ever touched."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity, self.used = capacity, [0] * LANES
+        rows = capacity // _SHORTEST_EVENT_BYTES + 2
+        self.lanes = np.zeros((LANES, rows, grammar.SLOTS), np.int32)
+        self.room = np.empty((len(grammar.FIELDS), LANES * capacity), np.uint8)
+        self._text = np.empty(LONGEST_TEXT_BYTES + capacity + PADDING_BYTES, np.uint8)
+
+    def clear(self) -> None:
+        for lane, used in zip(self.lanes, self.used, strict=True):
+            lane[: used + 1] = 0
+
+    def padded(self, text: NDArray[np.uint8], size: int) -> NDArray[np.uint8]:
+        """The text, and anything after it up to that size."""
+        if len(text) >= size:
+            return text
+        self._text[: len(text)] = text
+        return self._text
+
+
 class Automaton:
     """Threads may share it."""
 
     def __init__(self) -> None:
         self._loops, self.of_events = Loops(), grammar.Events().transitions()
-        self._of_thread = threading.local()
+        self._spare: SimpleQueue[_Memory] = SimpleQueue()
+        """Fresh memory is slow to touch."""
 
-    def mark(
+    @contextmanager
+    def marking(
         self, table: NDArray[np.uint32], text: Any, starts: Sequence[int], closings: Sequence[int]
-    ) -> Marked | None:
-        """None unless each lane holds whole events, from its start to its closing brace.
-
-        All lanes are read as far as the longest, and the text must go on for PADDING_BYTES more.
-        """
+    ) -> Iterator[Marked | None]:
+        """Gives None unless each lane holds whole events, from its start to its closing brace."""
         length = max(closing + 1 - start for start, closing in zip(starts, closings, strict=True))
-        last_start = len(text) - PADDING_BYTES - length
-        assert len(starts) == LANES and all(0 <= start <= last_start for start in starts)
-        lanes, room = self._memory(length)
-        content = np.frombuffer(text, np.uint8)
-        self._loops.mark(length, *map(address, (table, *(content[at:] for at in starts), *lanes)))
-        closed = lanes[:, :, grammar.CLOSING_SLOT]
-        self._of_thread.used = used = [bisect_left(each, True, key=_is_zero) for each in closed]
+        # The machine code checks nothing, and reads all lanes as far as the longest.
+        assert len(starts) == LANES and 0 <= min(starts) <= max(starts) <= LONGEST_TEXT_BYTES
+        memory = self._memory_for(length)
+        content = memory.padded(np.frombuffer(text, np.uint8), max(starts) + length + PADDING_BYTES)
+        texts = (content[start:] for start in starts)
+        self._loops.mark(length, *map(address, (table, *texts, *memory.lanes)))
+        yield self._found(memory, content, starts, closings)
+        memory.clear()
+        self._spare.put(memory)
+
+    def _memory_for(self, lane_bytes: int) -> _Memory:
+        with suppress(Empty):
+            if (memory := self._spare.get_nowait()).capacity >= lane_bytes:
+                return memory
+        return _Memory(2 * lane_bytes)
+
+    def _found(
+        self,
+        memory: _Memory,
+        text: NDArray[np.uint8],
+        starts: Sequence[int],
+        closings: Sequence[int],
+    ) -> Marked | None:
+        closed = memory.lanes[:, :, grammar.CLOSING_SLOT]
+        memory.used = used = [bisect_left(each, True, key=_is_zero) for each in closed]
         numbers = []
         for lane, (start, closing) in enumerate(zip(starts, closings, strict=True)):
             last = bisect_left(closed[lane], closing - start, hi=used[lane])
             if closed[lane, last] != closing - start or last == used[lane]:
                 return None
-            numbers.append(lane * lanes.shape[1] + np.arange(last + 1, dtype=np.int32))
+            numbers.append(lane * closed.shape[1] + np.arange(last + 1, dtype=np.int32))
         lane_starts = np.repeat(np.array(starts, np.int32), [len(each) for each in numbers])
-        rows = lanes.reshape(-1, grammar.SLOTS)
-        return Marked(self._loops, content, room, rows, np.concatenate(numbers), lane_starts)
-
-    def _memory(self, lane_bytes: int) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
-        """Empty rows, and room. Fresh memory is slow to touch, and little of this ever is."""
-        kept = self._of_thread
-        if getattr(kept, "capacity", 0) < lane_bytes:
-            kept.capacity, kept.used = 2 * lane_bytes, [0] * LANES
-            rows = kept.capacity // _SHORTEST_EVENT_BYTES + 2
-            kept.lanes = np.zeros((LANES, rows, grammar.SLOTS), np.int32)
-            kept.room = np.empty((len(grammar.FIELDS), LANES * kept.capacity), np.uint8)
-        for lane, used in zip(kept.lanes, kept.used, strict=True):
-            lane[: used + 1] = 0
-        return kept.lanes, kept.room
+        rows = memory.lanes.reshape(-1, grammar.SLOTS)
+        return Marked(self._loops, text, memory.room, rows, np.concatenate(numbers), lane_starts)
 
 
 def _is_zero(position: int) -> bool:

@@ -22,7 +22,7 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True)
 class Marked:
-    """Some events of a text. It holds until this thread marks another text.
+    """Some events of a text. It holds within `Automaton.marking`.
 
     A field is given by its place in the grammar.
     """

@@ -8,7 +8,6 @@ import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -70,10 +69,10 @@ def scan(files: Sequence[File], part: Part) -> Trace:
 
 def _stage_file(file: File, events: Spool, part: Part) -> bytes:
     """Returns the text around its events."""
-    blocks = file.blocks(part.advance)
-    header, first = split_header(blocks)
     shortest_us = _SHORTEST_FRAME_US if file.likely_bytes >= _LARGE_TRACE_BYTES else 0
-    remarks = stage(chain([first], blocks), file.likely_bytes, shortest_us, events, part.threads)
+    with file.filling(part.advance) as fill:
+        header, first = split_header(fill)
+        remarks = stage(first, fill, file.likely_bytes, shortest_us, events, part.threads)
     if shortest_us and remarks.short_frames:
         message = (
             f"Python frames under {shortest_us} us are left out of a trace this large: "

@@ -14,7 +14,7 @@ from inferprof.readers.chrome import FRAME, OPERATOR, columns
 from inferprof.readers.chrome.automaton import LONGEST_TEXT_BYTES, Automaton
 from inferprof.readers.chrome.cutter import boundaries_from_end
 from inferprof.readers.chrome.grammar import FIELDS
-from inferprof.readers.chrome.machine_code import LANES, PADDING_BYTES, UNUSUAL_TIME
+from inferprof.readers.chrome.machine_code import LANES, UNUSUAL_TIME
 from inferprof.readers.chrome.marked import Job, Marked
 from inferprof.readers.columns import NULL, Flags
 from inferprof.readers.columns.labels import nullable
@@ -34,15 +34,15 @@ def scan_events(
 ) -> columns.Events | None:
     """What `Parser` gives for the whole events in `text[:size]`, or None if any is unusual."""
     try:
-        padded = text if len(text) >= size + PADDING_BYTES else text + bytes(PADDING_BYTES)
-        if not (marked := _marked(automaton, padded, size)).is_ascii():
-            text[:size].decode()
-        return _events(marked, shortest_frame_us)
+        with automaton.marking(automaton.of_events, text, *_lanes(text, size)) as marked:
+            if marked and not marked.is_ascii():
+                text[:size].decode()
+            return _events(marked, shortest_frame_us) if marked else None
     except (_UnusualError, ValueError, msgspec.DecodeError):
         return None
 
 
-def _marked(automaton: Automaton, text: bytes | bytearray, size: int) -> Marked:
+def _lanes(text: bytes | bytearray, size: int) -> tuple[list[int], list[int]]:
     """Each lane starts where two events seem to meet, and the lane before it proves that."""
     if size > LONGEST_TEXT_BYTES:
         raise _UnusualError
@@ -53,9 +53,7 @@ def _marked(automaton: Automaton, text: bytes | bytearray, size: int) -> Marked:
             raise _UnusualError
         closings.append(between.start())
         starts.append(between.end())
-    if not (events := automaton.mark(automaton.of_events, text, starts, [*closings, size - 1])):
-        raise _UnusualError
-    return events
+    return starts, [*closings, size - 1]
 
 
 def _events(events: Marked, shortest_frame_us: int) -> columns.Events:

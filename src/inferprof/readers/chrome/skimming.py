@@ -11,23 +11,23 @@ from numpy.typing import NDArray
 
 from inferprof.readers.chrome import grammar
 from inferprof.readers.chrome.automaton import LONGEST_TEXT_BYTES, Automaton
-from inferprof.readers.chrome.machine_code import LANES, PADDING_BYTES
-from inferprof.readers.chrome.marked import Marked
+from inferprof.readers.chrome.machine_code import LANES
 
 _DEEPEST = 4
 _ANY = bytes(range(256))
 
 
-def skim(automaton: Automaton, args: Any, keys: tuple[str, ...]) -> Marked | None:
-    """The args, with the keys for their fields. None if any of them is unusual."""
+def skim(automaton: Automaton, args: Any, keys: tuple[str, ...]) -> list[Any] | None:
+    """For each key, the JSON text of its value in each of the args. None if any is unusual."""
     offsets = np.frombuffer(args.buffers()[1], np.int32)[args.offset :][: len(args) + 1]
     edges = offsets[np.searchsorted(offsets, np.linspace(offsets[0], offsets[-1], LANES + 1))]
     if not np.diff(edges).all() or offsets[-1] > LONGEST_TEXT_BYTES:
         return None
-    text = np.zeros(offsets[-1] + np.diff(edges).max() + PADDING_BYTES, np.uint8)
-    text[: offsets[-1]] = np.frombuffer(args.buffers()[2], np.uint8)[: offsets[-1]]
-    marked = automaton.mark(_transitions(keys), text, edges[:-1].tolist(), (edges[1:] - 1).tolist())
-    return marked if marked and len(marked) == len(args) else None
+    text, lanes = args.buffers()[2], (edges[:-1].tolist(), (edges[1:] - 1).tolist())
+    with automaton.marking(_transitions(keys), text, *lanes) as marked:
+        if not marked or len(marked) != len(args):
+            return None
+        return marked.read(*map(marked.texts, range(len(keys))))
 
 
 @cache
