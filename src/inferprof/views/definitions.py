@@ -4,6 +4,7 @@ The file begins with a comment on the view, and each column has a comment at the
 These lines of the first comment are settings:
 
     -- Cached: yes               Its rows are computed once and kept with the capture.
+    -- Only if: groups.is_so     That function says whether it can have rows. Planning takes time.
     -- Extends: kernels          A query of the user's may name its columns as that table's.
     -- Filled by: costs.of_step  That function, in the same folder, gives the rows. The file is
                                  then a CREATE TABLE that only lists the columns.
@@ -21,7 +22,7 @@ from pathlib import Path
 
 from inferprof.capture.schema import TABLES
 
-_SETTING = re.compile(r"-- (Cached|Extends|Filled by|Needs): (.*)")
+_SETTING = re.compile(r"-- (Cached|Only if|Extends|Filled by|Needs): (.*)")
 _SELECTED = re.compile(r"(\*|\w+)(?: EXCLUDE \(.*\))?,? +-- (.*)$", re.MULTILINE)
 _DECLARED = re.compile(r"^ +(\w+) (\S+?),? +-- (.*)$", re.MULTILINE)
 _COMMENT = re.compile(r"--.*")
@@ -38,6 +39,7 @@ class View:
     filler: str | None
     """`module:function`."""
     reads: str | None
+    condition: str | None
 
     @cached_property
     def columns(self) -> dict[str, str]:
@@ -96,6 +98,7 @@ def _read(path: Path) -> View:
         extends=settings.get("Extends"),
         filler=_in_folder(settings.get("Filled by"), path),
         reads=_in_folder(settings.get("Needs"), path),
+        condition=_in_folder(settings.get("Only if"), path),
     )
 
 

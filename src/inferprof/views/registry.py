@@ -210,6 +210,8 @@ class Views:
     @contextmanager
     def _rows_of(self, view: View) -> Iterator[tuple[Connection, str]]:
         filled = resolve_name(view.filler)(self) if view.filler else view.query
+        if view.condition and not resolve_name(view.condition)(self):
+            filled = f"FROM ({filled}) WHERE false"
         with self.cursor(filled if isinstance(filled, str) else "") as cursor:
             if not isinstance(filled, str):
                 filled = registered(cursor, view, filled)

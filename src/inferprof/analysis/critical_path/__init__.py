@@ -13,7 +13,7 @@ from inferprof.analysis.kernels.selection import Selection
 from inferprof.capture.notices import Notice, note, warning
 from inferprof.capture.schema import PHASES
 from inferprof.views import Views
-from inferprof.views.ranks.rows import step_shifts
+from inferprof.views.ranks.rows import has_several_ranks, step_shifts
 
 
 class PathRow(TypedDict):
@@ -95,7 +95,7 @@ def _walked(views: Views, route: Route) -> tuple[Walk, Callable[[Device], Device
 
 
 def _transfers(views: Views, where: str) -> dict[int, Transfer]:
-    if not views.value("SELECT count(DISTINCT rank) > 1 FROM devices"):
+    if not has_several_ranks(views):
         return {}
     waited = views.table(
         f"""WITH calls AS (

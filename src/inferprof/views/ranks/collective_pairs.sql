@@ -2,6 +2,7 @@
 -- collective together, so the last to enter spends the least time in it. That time is the transfer,
 -- and whatever more the others spend, they wait. Only sends and receives are paired by their clocks.
 -- Cached: yes
+-- Only if: rows.has_several_ranks
 WITH places AS (
     SELECT rank, instance, if(pp > 1, stage, named_stage) AS stage, dp_rank, tp_group,
         dp > 1 AS has_groups

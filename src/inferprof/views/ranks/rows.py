@@ -37,9 +37,14 @@ def rank_times(views: Views) -> list[RankTimes]:
     return views.select(RankTimes, "FROM rank_times ORDER BY rank, device")
 
 
+@per_capture
+def has_several_ranks(views: Views) -> bool:
+    return bool(views.value("SELECT count(DISTINCT rank) > 1 FROM devices"))
+
+
 @per_target
 def collective_waits(views: Views) -> list[CollectiveWaits]:
-    if not views.value("SELECT count(DISTINCT rank) > 1 FROM devices"):
+    if not has_several_ranks(views):
         return []
     return views.select(CollectiveWaits, "FROM collective_waits ORDER BY rank")
 
@@ -47,7 +52,7 @@ def collective_waits(views: Views) -> list[CollectiveWaits]:
 @per_target
 def step_shifts(views: Views) -> dict[int, int]:
     """By rank, as in `step_shifts`."""
-    if not views.value("SELECT count(DISTINCT rank) > 1 FROM devices"):
+    if not has_several_ranks(views):
         return {}
     return {row["rank"]: row["shift"] for row in views.rows("FROM step_shifts ORDER BY rank")}
 

@@ -2,6 +2,7 @@
 -- those of data-parallel groups do. The clocks suggest a shift. It is taken only if, under it, the
 -- two ranks' collectives end a far steadier time apart than those of equally numbered steps do.
 -- Cached: yes
+-- Only if: rows.has_several_ranks
 WITH ends AS (
     SELECT rank, step, min(rank) OVER (PARTITION BY instance, stage) AS first_rank,
         coalesce(max(start_ns + duration_ns) FILTER (operation = 'combine'),
