@@ -13,6 +13,8 @@ from inferprof.system.resources import usable_cores
 
 _QUERY_MEMORY_MB = 700
 _MB_PER_THREAD = 100
+_WORTH_THREADS_BYTES = 2**25
+"""Less is a few row groups, and its queries spend their time on planning."""
 _connection_numbers = count()
 
 
@@ -26,14 +28,16 @@ class Capture:
         self.origin_ns: int = entry.facts["origin_ns"]
         """The start of the capture, from which reported times count."""
         self._files = [path for files in entry.files.values() for path in files]
-        self.is_small = sum(path.stat().st_size for path in self._files) < database.SMALL_BYTES
+        size_bytes = sum(path.stat().st_size for path in self._files)
+        self.is_small = size_bytes < database.SMALL_BYTES
+        self.is_large = size_bytes >= _WORTH_THREADS_BYTES
         self._entries = cache.entries_folder()
         self._derived = f"derived-{cache.key_of(self._files)}"
 
     def connect(self) -> database.Connection:
         """An empty database that can open no file but those of `scan` and of `derive`."""
         spill = cache_folder().resolve() / f"spill-{os.getpid()}-{next(_connection_numbers)}"
-        threads = 1 if self.is_small else usable_cores()
+        threads = usable_cores() if self.is_large else 1
         db = database.connect(spill, max(_QUERY_MEMORY_MB, _MB_PER_THREAD * threads), threads)
         if self.is_small:
             database.optimize_less(db)

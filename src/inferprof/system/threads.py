@@ -12,6 +12,14 @@ Given = TypeVar("Given")
 Made = TypeVar("Made")
 
 
+def begun(work: Callable[[], Made]) -> Future[Made]:
+    """On a thread of its own."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(work)
+    pool.shutdown(wait=False)
+    return future
+
+
 def map_in_order(
     work: Callable[[Given], Made], inputs: Iterable[Given], threads: int, ahead: int
 ) -> Iterator[Made]:

@@ -269,7 +269,7 @@ class Views:
     def arrays(self, query: str) -> Mapping[str, "NDArray[Any]"]:
         with self.cursor(query) as cursor:
             # `sql` hands over many rows faster, but binds the query twice.
-            result = cursor.execute(query) if self.capture.is_small else cursor.sql(query)
+            result = cursor.sql(query) if self.capture.is_large else cursor.execute(query)
             return cast("Mapping[str, NDArray[Any]]", result.fetchnumpy())
 
     def batches(self, query: str, **tables: "pa.Table") -> Iterator[list["NDArray[Any]"]]:

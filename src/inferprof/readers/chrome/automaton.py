@@ -1,5 +1,7 @@
 """Finds the fields of trace events by the grammar's table."""
 
+import math
+import mmap
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -23,9 +25,9 @@ class _Memory:
     def __init__(self, capacity: int) -> None:
         self.capacity, self.used = capacity, [0] * LANES
         rows = capacity // _SHORTEST_EVENT_BYTES + 2
-        self.lanes = np.zeros((LANES, rows, grammar.SLOTS), np.int32)
-        self.room = np.empty((len(grammar.FIELDS), LANES * capacity), np.uint8)
-        self._text = np.empty(LONGEST_TEXT_BYTES + capacity + PADDING_BYTES, np.uint8)
+        self.lanes = _untouched(np.int32, LANES, rows, grammar.SLOTS)
+        self.room = _untouched(np.uint8, len(grammar.FIELDS), LANES * capacity)
+        self._text = _untouched(np.uint8, LONGEST_TEXT_BYTES + capacity + PADDING_BYTES)
 
     def clear(self) -> None:
         for lane, used in zip(self.lanes, self.used, strict=True):
@@ -49,7 +51,7 @@ class Automaton:
 
     @contextmanager
     def marking(
-        self, table: NDArray[np.uint32], text: Any, starts: Sequence[int], closings: Sequence[int]
+        self, states: grammar.Transitions, text: Any, starts: Sequence[int], closings: Sequence[int]
     ) -> Iterator[Marked | None]:
         """Gives None unless each lane holds whole events, from its start to its closing brace."""
         length = max(closing + 1 - start for start, closing in zip(starts, closings, strict=True))
@@ -58,7 +60,9 @@ class Automaton:
         memory = self._memory_for(length)
         content = memory.padded(np.frombuffer(text, np.uint8), max(starts) + length + PADDING_BYTES)
         texts = (content[start:] for start in starts)
-        self._loops.mark(length, *map(address, (table, *texts, *memory.lanes)))
+        cursors = (lane * memory.lanes[0].size << grammar.CURSOR_SHIFT for lane in range(LANES))
+        registers = (states.start + cursor for cursor in cursors)
+        self._loops.mark(length, *map(address, (states.table, memory.lanes, *texts)), *registers)
         yield self._found(memory, content, starts, closings)
         memory.clear()
         self._spare.put(memory)
@@ -87,6 +91,12 @@ class Automaton:
         lane_starts = np.repeat(np.array(starts, np.int32), [len(each) for each in numbers])
         rows = memory.lanes.reshape(-1, grammar.SLOTS)
         return Marked(self._loops, text, memory.room, rows, np.concatenate(numbers), lane_starts)
+
+
+def _untouched(kind: type[np.generic], *shape: int) -> NDArray[Any]:
+    """Zeros. NumPy's own would take a huge page for each place that is touched."""
+    pages = mmap.mmap(-1, math.prod(shape) * np.dtype(kind).itemsize, access=mmap.ACCESS_COPY)
+    return np.frombuffer(pages, kind).reshape(shape)
 
 
 def _is_zero(position: int) -> bool:

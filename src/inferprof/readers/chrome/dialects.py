@@ -7,6 +7,7 @@ from inferprof.errors import InputError
 from inferprof.readers.base import Part, Source
 from inferprof.readers.chrome import is_api_server
 from inferprof.readers.chrome.scan import Trace, scan
+from inferprof.readers.chrome.staging import expect
 
 
 class Dialect(Protocol):
@@ -21,9 +22,11 @@ DIALECTS = ("chrome.recording", "chrome.exported", "ascend.trace", "gpu.kineto")
 
 
 def read(source: Source, part: Part) -> None:
+    expect(source.files)
+    # They load while the scanner compiles.
+    dialects: list[Dialect] = [resolve_name(f"inferprof.readers.{name}") for name in DIALECTS]
     trace = scan(source.files, part)
-    for name in DIALECTS:
-        dialect: Dialect = resolve_name(f"inferprof.readers.{name}")
+    for dialect in dialects:
         if dialect.wrote(trace):
             dialect.read_events(trace, source, part)
             return

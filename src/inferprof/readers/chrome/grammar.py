@@ -8,6 +8,7 @@ It accepts only valid JSON, but not all of it: what is unusual is left to the ge
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +17,14 @@ FIELDS = ("ph", "cat", "name", "pid", "tid", "id", "ts", "dur", "args")
 SLOTS = 32
 """In a row. It is also the bit of an entry that moves on to the next row."""
 CLOSING_SLOT, NOT_ASCII_SLOT = 1, SLOTS - 1
-STATE_SHIFT = 8
+CURSOR_SHIFT = 32
 DEAD, START = 0, 1
 SPACE = b" \t\r\n"
 
 _NOWHERE = 0
+_STATE_SHIFT = 8
+_CELLS_PER_STATE = 256 + 8
+"""With 256, the same byte of all states would compete for a few places in the CPU's cache."""
 _DEEPEST_ARRAY = 4
 _DIGITS = b"0123456789"
 _HEX = _DIGITS + b"abcdefABCDEF"
@@ -28,6 +32,16 @@ _AS_WRITTEN = bytes(byte for byte in range(0x20, 0x100) if byte not in b'"\\')
 
 _Value = Callable[[int, int, int, int], None]
 """Adds a value from a state to another, with the slots of its first byte and of its later ones."""
+
+
+class Transitions(NamedTuple):
+    """A reader needs one register: its upper half is a cursor among the slots of all rows.
+
+    Its lower half is the state's place in the table, whose cell for a byte is what to add to it.
+    """
+
+    table: NDArray[np.int64]
+    start: int
 
 
 def slots_of(place: int | None) -> tuple[int, int]:
@@ -42,12 +56,19 @@ class States:
     def __init__(self) -> None:
         self.rows = [array("I", [DEAD] * 256)]
 
-    def transitions(self) -> NDArray[np.uint32]:
-        """For each state and byte: the next state, shifted, and the slot."""
-        table = np.frombuffer(b"".join(self.rows), np.uint32).reshape(-1, 256).copy()
+    def transitions(self) -> Transitions:
+        entries = np.frombuffer(b"".join(self.rows), np.uint32).reshape(-1, 256).astype(np.int64)
         # Such a byte is never the first or the last of a value.
-        table[:, 0x80:] |= NOT_ASCII_SLOT
-        return table
+        entries[:, 0x80:] |= NOT_ASCII_SLOT
+        # Each distinct entry becomes a state, so that a state knows which slot the cursor is on.
+        start = START << _STATE_SHIFT
+        is_state = np.bincount(np.append(entries, start)) > 0
+        states, numbers = np.flatnonzero(is_state), is_state.cumsum() - 1
+        registers = (states % SLOTS << CURSOR_SHIFT) + np.arange(len(states)) * _CELLS_PER_STATE
+        leaving = ((states & SLOTS) << CURSOR_SHIFT) - registers
+        table = np.zeros((len(states), _CELLS_PER_STATE), np.int64)
+        table[:, :256] = registers[numbers][entries[states >> _STATE_SHIFT]] + leaving[:, None]
+        return Transitions(table, int(registers[numbers[start]]))
 
     def _state(self, skips: bytes = b"", slot: int = _NOWHERE) -> int:
         self.rows.append(self.rows[DEAD][:])
@@ -55,7 +76,7 @@ class States:
         return state
 
     def _on(self, state: int, read: bytes, to: int, slot: int = _NOWHERE) -> int:
-        row, entry = self.rows[state], to << STATE_SHIFT | slot
+        row, entry = self.rows[state], to << _STATE_SHIFT | slot
         for byte in read:
             row[byte] = entry
         return to

@@ -65,12 +65,12 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
                 joining.add_incoming(following, end)
 
 
-def compiled(module: ir.Module) -> Any:
+def compiled(module: str) -> Any:
     """The machine code lasts as long as this engine."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     machine = binding.Target.from_default_triple().create_target_machine()
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(module), machine)
     engine.finalize_object()
     return engine
 

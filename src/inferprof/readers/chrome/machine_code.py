@@ -3,8 +3,9 @@
 LLVM compiles them in a moment. Numba would take longer to load than a large trace to scan.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property, partial
 
 from llvmlite import ir
 
@@ -12,8 +13,9 @@ from inferprof.readers.chrome import grammar
 from inferprof.readers.chrome.columns import LATEST_US
 from inferprof.readers.chrome.llvm import ADDRESS, BYTE, SIZE, WORD, Code, callable_in, compiled
 from inferprof.readers.columns import NULL
+from inferprof.system.threads import begun
 
-LANES = 5
+LANES = 7
 """Each byte waits for the state that the last one gave, so several texts are read side by side."""
 PADDING_BYTES = 8
 """`intern` may read this far beyond a field."""
@@ -30,36 +32,45 @@ class Loops:
     """They take whole numbers and addresses, which nothing checks."""
 
     def __init__(self) -> None:
-        module = ir.Module()
+        self._module = ir.Module()
         for add in (_mark, _run, _copy, _intern, _nanoseconds):
-            add(module)
-        self._engine = compiled(module)
-        self.mark, self.run = (callable_in(self._engine, module, name) for name in ("mark", "run"))
-        self.copy, self.intern, self.nanoseconds = map(
-            self._engine.get_function_address, ("copy", "intern", "nanoseconds")
-        )
+            add(self._module)
+        self._engine = begun(partial(compiled, str(self._module)))
+
+    @cached_property
+    def mark(self) -> Callable[..., None]:
+        return callable_in(self._engine.result(), self._module, "mark")
+
+    @cached_property
+    def run(self) -> Callable[..., None]:
+        return callable_in(self._engine.result(), self._module, "run")
+
+    @cached_property
+    def jobs(self) -> dict[str, int]:
+        """The address of each loop that `run` takes."""
+        address_of = self._engine.result().get_function_address
+        return {name: address_of(name) for name in ("copy", "intern", "nanoseconds")}
 
 
 def _mark(module: ir.Module) -> None:
-    """mark(length, table, *texts, *rows) runs a grammar's table over each lane's text.
+    """mark(length, table, rows, *texts, *registers) runs a grammar's table over each lane's text.
 
-    For each position and lane: entry = table[state, byte]; row[slot] = position; move on.
+    For each position and lane: register += table[state + byte]; rows[cursor] = position.
     """
-    code = Code(module, "mark", SIZE, *[ADDRESS] * (1 + 2 * LANES))
-    length, table, *addresses = code.function.args
-    start = SIZE(grammar.START << grammar.STATE_SHIFT)
-    with code.counting(length, *[start] * LANES, *addresses[LANES:]) as loop:
-        position, states, rows = loop[0], loop[1 : 1 + LANES], loop[1 + LANES :]
+    code = Code(module, "mark", SIZE, *[ADDRESS] * (2 + LANES), *[SIZE] * LANES)
+    length, table, rows, *lanes = code.function.args
+    with code.counting(length, *lanes[LANES:]) as loop:
+        position = loop[0]
         # All loads come first. A cloud's CPU may hold a load until it knows where each earlier
         # store goes, and the lanes would then take turns.
-        entries = [
-            code.read(table, code.or_(state, code.read(text, position, BYTE)))
-            for text, state in zip(addresses[:LANES], states, strict=True)
-        ]
-        for lane, (entry, row) in enumerate(zip(entries, rows, strict=True)):
-            code.write(row, code.and_(entry, SIZE(grammar.SLOTS - 1)), position)
-            loop[1 + lane] = code.and_(entry, SIZE(-1 << grammar.STATE_SHIFT))
-            loop[1 + LANES + lane] = code.at(row, code.and_(entry, SIZE(grammar.SLOTS)))
+        for lane, text in enumerate(lanes[:LANES], 1):
+            halves = (
+                code.trunc(each, WORD) for each in (loop[lane], code.read(text, position, BYTE))
+            )
+            cell = code.zext(code.add(*halves), SIZE)
+            loop[lane] = code.add(loop[lane], code.read(table, cell, SIZE))
+        for register in loop[1:]:
+            code.write(rows, code.lshr(register, SIZE(grammar.CURSOR_SHIFT)), position)
     code.ret_void()
 
 

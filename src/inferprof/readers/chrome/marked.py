@@ -14,7 +14,7 @@ from inferprof.readers.chrome.machine_code import Loops
 
 
 class Job(NamedTuple):
-    loop: int
+    loop: str
     field: int
     arrays: tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
     result: Callable[[], Any]
@@ -49,7 +49,8 @@ class Marked:
     def read(self, *jobs: Job) -> list[Any]:
         """Their results. They run together, as fetching events from memory is most of the time."""
         listed = [
-            [job.loop, grammar.slots_of(job.field)[0], *map(address, job.arrays)] for job in jobs
+            [self.loops.jobs[job.loop], grammar.slots_of(job.field)[0], *map(address, job.arrays)]
+            for job in jobs
         ]
         arrays = (np.array(listed, np.uintp), self.text, self.rows, self.numbers, self.lane_starts)
         self.loops.run(len(self), len(jobs), *map(address, arrays))
@@ -64,7 +65,7 @@ class Marked:
             buffers = map(pa.py_buffer, (offsets, output[: offsets[-1]].copy(), present))
             return pa.StringArray.from_buffers(len(self), *buffers)
 
-        return Job(self.loops.copy, field, (output, offsets, offsets), result)
+        return Job("copy", field, (output, offsets, offsets), result)
 
     def distinct_texts(self, field: int) -> Job:
         """For each event's place among them, and for them. An absent field's text is empty."""
@@ -76,12 +77,12 @@ class Marked:
             text, base, found = self.text.data, address(self.text), words[1 : 1 + words[0, 0]]
             return codes, [text[at - base : at - base + size] for at, size, _ in found.tolist()]
 
-        return Job(self.loops.intern, field, (codes, buckets, words), result)
+        return Job("intern", field, (codes, buckets, words), result)
 
     def nanoseconds(self, field: int) -> Job:
         times = np.empty(len(self), np.int64)
-        return Job(self.loops.nanoseconds, field, (times, times, times), lambda: times)
+        return Job("nanoseconds", field, (times, times, times), lambda: times)
 
 
 def address(array: Any) -> int:
-    return int(array.__array_interface__["data"][0])
+    return int(array.ctypes.data)

@@ -16,7 +16,7 @@ from inferprof.readers.base import Part
 from inferprof.readers.chrome.pairs import join_begins_and_ends
 from inferprof.readers.chrome.segments import split_header
 from inferprof.readers.chrome.spool import Spool
-from inferprof.readers.chrome.staging import Remarks, stage
+from inferprof.readers.chrome.staging import Remarks, expect, stage
 from inferprof.readers.files import File
 
 # Such frames are most of the events of a trace with stacks, and only the timeline would show them.
@@ -55,6 +55,7 @@ class Trace:
 
 def scan(files: Sequence[File], part: Part) -> Trace:
     """Read the files, which are slices of one trace, and warn of any damage."""
+    expect(files)
     events = Spool(Path(tempfile.mkdtemp(dir=part.scratch)), part.memory_mb * 10**6 // 2)
     outside = b""
     for file in files:
@@ -72,7 +73,7 @@ def _stage_file(file: File, events: Spool, part: Part) -> bytes:
     shortest_us = _SHORTEST_FRAME_US if file.likely_bytes >= _LARGE_TRACE_BYTES else 0
     with file.filling(part.advance) as fill:
         header, first = split_header(fill)
-        remarks = stage(first, fill, file.likely_bytes, shortest_us, events, part.threads)
+        remarks = stage(first, fill, shortest_us, events, part.threads)
     if shortest_us and remarks.short_frames:
         message = (
             f"Python frames under {shortest_us} us are left out of a trace this large: "

@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from inferprof.readers.chrome import grammar
 from inferprof.readers.chrome.automaton import LONGEST_TEXT_BYTES, Automaton
@@ -31,7 +30,7 @@ def skim(automaton: Automaton, args: Any, keys: tuple[str, ...]) -> list[Any] | 
 
 
 @cache
-def _transitions(keys: tuple[str, ...]) -> NDArray[np.uint32]:
+def _transitions(keys: tuple[str, ...]) -> grammar.Transitions:
     return _Objects(keys).transitions()
 
 

@@ -1,22 +1,24 @@
 """Parses the segments of a trace, on several threads if it is large."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from inferprof.readers.chrome import columns
 from inferprof.readers.chrome.cutter import Cutter
 from inferprof.readers.chrome.segments import Segment, segments
 from inferprof.readers.chrome.spool import Spool
-from inferprof.readers.files import Fill
-from inferprof.system.threads import keeping_recent, map_in_order
+from inferprof.readers.files import File, Fill
+from inferprof.system.threads import map_in_order
 
 if TYPE_CHECKING:
     from inferprof.readers.chrome.automaton import Automaton
 
 _BYTES_WORTH_COMPILING = 16 * 2**20
 """Of all the traces that a process reads."""
-_bytes_met = 0
+_bytes_met: dict[Path, int] = {}
 
 _Parsed = tuple[columns.Events, Cutter | None]
 
@@ -32,11 +34,13 @@ class Remarks:
     """Empty if the array never closes."""
 
 
-def stage(
-    first: bytes, fill: Fill, text_bytes: int, shortest_frame_us: int, events: Spool, threads: int
-) -> Remarks:
-    global _bytes_met
-    _bytes_met += text_bytes
+def expect(files: Iterable[File]) -> None:
+    """If they make enough text, LLVM begins to compile the scanner."""
+    _bytes_met.update({file.path: file.likely_bytes for file in files})
+    compiled_automaton()
+
+
+def stage(first: bytes, fill: Fill, shortest_frame_us: int, events: Spool, threads: int) -> Remarks:
     spare: list[bytearray] = []
     parse, remarks = partial(_parse, shortest_frame_us, spare), Remarks()
     for parsed, cutter in map_in_order(parse, segments(first, fill, spare), threads, threads):
@@ -51,10 +55,10 @@ def stage(
 
 def compiled_automaton() -> "Automaton | None":
     """None until this process has met enough text."""
-    return _automaton() if _bytes_met >= _BYTES_WORTH_COMPILING else None
+    return _automaton() if sum(_bytes_met.values()) >= _BYTES_WORTH_COMPILING else None
 
 
-@partial(keeping_recent, 1)
+@cache
 def _automaton() -> "Automaton":
     from inferprof.readers.chrome.automaton import Automaton
 
