@@ -8,6 +8,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 _ALLOCATIONS_PER_COLLECTION = 200_000
+_KEPT_BLOCK_BYTES = 31 * 2**20
 
 
 class _PathFinderWithoutPandas(PathFinder):
@@ -27,6 +28,8 @@ def start_quickly() -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")
     # Arrow's own allocator takes fresh huge pages, where the system's uses what NumPy has freed.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # glibc learns from the largest block freed how much to keep, and fresh pages are slow to touch.
+    bytes(_KEPT_BLOCK_BYTES)
     # Imports make many objects and little garbage, and what is left at the end needs no sweeping.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     atexit.register(gc.freeze)

@@ -62,7 +62,7 @@ def _shared_instance() -> Connection:
 
 
 def optimize_less(db: Connection, kept: set[str] = _OPTIMIZERS_FOR_QUERIES) -> Connection:
-    """Turns off all other optimizers in the whole instance, for data under SMALL_BYTES."""
+    """Turns off all other optimizers in the whole instance."""
     known = {name for (name,) in db.execute("FROM duckdb_optimizers()").fetchall()}
     return db.execute(f"SET disabled_optimizers = {literal(','.join(known - kept))}")
 

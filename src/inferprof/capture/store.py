@@ -13,7 +13,7 @@ from inferprof.system.resources import usable_cores
 
 _QUERY_MEMORY_MB = 700
 _MB_PER_THREAD = 100
-_WORTH_THREADS_BYTES = 2**25
+_LARGE_BYTES = 2**25
 """Less is a few row groups, and its queries spend their time on planning."""
 _connection_numbers = count()
 
@@ -30,7 +30,7 @@ class Capture:
         self._files = [path for files in entry.files.values() for path in files]
         size_bytes = sum(path.stat().st_size for path in self._files)
         self.is_small = size_bytes < database.SMALL_BYTES
-        self.is_large = size_bytes >= _WORTH_THREADS_BYTES
+        self.is_large = size_bytes >= _LARGE_BYTES
         self._entries = cache.entries_folder()
         self._derived = f"derived-{cache.key_of(self._files)}"
 
@@ -39,7 +39,7 @@ class Capture:
         spill = cache_folder().resolve() / f"spill-{os.getpid()}-{next(_connection_numbers)}"
         threads = usable_cores() if self.is_large else 1
         db = database.connect(spill, max(_QUERY_MEMORY_MB, _MB_PER_THREAD * threads), threads)
-        if self.is_small:
+        if not self.is_large:
             database.optimize_less(db)
         # The files' data is in the system's cache already.
         db.execute("SET enable_external_file_cache = false")

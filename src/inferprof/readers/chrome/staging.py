@@ -43,7 +43,7 @@ def expect(files: Iterable[File]) -> None:
 def stage(first: bytes, fill: Fill, shortest_frame_us: int, events: Spool, threads: int) -> Remarks:
     spare: list[bytearray] = []
     parse, remarks = partial(_parse, shortest_frame_us, spare), Remarks()
-    for parsed, cutter in map_in_order(parse, segments(first, fill, spare), threads, threads):
+    for parsed, cutter in map_in_order(parse, segments(first, fill, spare), threads, threads + 1):
         events.add(parsed.shelves)
         remarks.short_frames += parsed.short_frames
         if cutter:
