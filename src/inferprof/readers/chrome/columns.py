@@ -24,6 +24,13 @@ EXACT_DOUBLE_US = 2**43
 REPEATED = ("ph", "cat", "name", "pid", "tid", "id")
 """The columns that have few distinct values, and so a dictionary."""
 NAMES = (*REPEATED, "start_ns", "duration_ns", "args")
+_KINDS = (
+    *[pa.dictionary(pa.int32(), pa.string())] * len(REPEATED),
+    pa.int64(),
+    pa.int64(),
+    pa.string(),
+)
+_NO_EVENTS = pa.schema(zip(NAMES, _KINDS, strict=True)).empty_table()
 _ROWS_PER_BATCH = 4096
 
 Label = str | int | float | None
@@ -47,7 +54,8 @@ class Events:
 def shelved(frames: Flags, operators: Flags, table_of: Callable[[Flags], Any]) -> list[Shelf]:
     places = np.where(frames, frames.cumsum(), (~frames).cumsum()) - 1
     return [
-        Shelf(table_of(each), places[each]) for each in (frames, operators, ~(frames | operators))
+        Shelf(table_of(each) if each.any() else _NO_EVENTS, places[each])
+        for each in (frames, operators, ~(frames | operators))
     ]
 
 
