@@ -50,7 +50,7 @@ def test_a_pool_reads_many_files_and_names_the_bad_one(cli, tmp_path):
 
 def test_the_memory_limit_bounds_the_processes(cli, tmp_path):
     tight = Resources("500MB")
-    assert (tight.pool_size, tight.alone().database_mb) == (0, 250)
+    assert (tight.pool_size(), tight.alone().database_mb) == (0, 250)
     for limit, cause in (("100MB", "too low"), ("lots", "no size")):
         run = cli("ops", tmp_path, f"--memory-limit={limit}")
         assert run.status == 2

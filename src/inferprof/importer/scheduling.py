@@ -43,7 +43,8 @@ def _read(jobs: Sequence[Job], resources: Resources, advance: Advance) -> dict[s
     if resources.scheduler:
         with _cluster(resources.scheduler) as submit:
             return _gather(submit, jobs, Allowance(resources.alone().database_mb), advance)
-    workers = min(resources.pool_size, len(jobs))
+    largest_bytes = max(sum(file.likely_bytes for file in job.source.files) for job in jobs)
+    workers = min(resources.pool_size(largest_bytes), len(jobs))
     enough_bytes, enough_files = _WORTH_A_POOL
     worthwhile = sum(job.size_bytes for job in jobs) >= enough_bytes or len(jobs) >= enough_files
     if workers > 1 and worthwhile:

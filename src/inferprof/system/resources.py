@@ -12,6 +12,8 @@ DEFAULT_MEMORY_LIMIT = "4GB"
 _INTERPRETER_MB = 250
 # Less than the first makes joins fail; more than the second buys little.
 _DATABASE_MB = (200, 400)
+# Linking holds some numbers for every kernel and operator.
+_TEXT_BYTES_PER_MB_HELD = 7 * 10**6
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,9 @@ class Resources:
     def _limit_mb(self) -> int:
         return parse_bytes(self.memory_limit, "--memory-limit") // 10**6
 
-    @property
-    def pool_size(self) -> int:
-        """How many sources can be read at once beside this process."""
-        each_mb = _INTERPRETER_MB + _DATABASE_MB[1]
+    def pool_size(self, largest_bytes: int = 0) -> int:
+        """How many sources, of up to that size unpacked, can be read at once beside this process."""
+        each_mb = _INTERPRETER_MB + _DATABASE_MB[1] + largest_bytes // _TEXT_BYTES_PER_MB_HELD
         return min(usable_cores(), (self._limit_mb - _INTERPRETER_MB) // each_mb)
 
     def alone(self) -> Allowance:

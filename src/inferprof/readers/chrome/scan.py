@@ -22,6 +22,7 @@ from inferprof.readers.files import File
 # Such frames are most of the events of a trace with stacks, and only the timeline would show them.
 _SHORTEST_FRAME_US = 50
 _LARGE_TRACE_BYTES = 100 * 10**6
+_MOST_TEXT_PER_BYTE_KEPT = 10
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ class Trace:
 def scan(files: Sequence[File], part: Part) -> Trace:
     """Read the files, which are slices of one trace, and warn of any damage."""
     expect(files)
-    events = Spool(Path(tempfile.mkdtemp(dir=part.scratch)), part.memory_mb * 10**6 // 2)
+    room_bytes = part.memory_mb * 10**6 // 2
+    may_fit = sum(file.likely_bytes for file in files) < _MOST_TEXT_PER_BYTE_KEPT * room_bytes
+    events = Spool(Path(tempfile.mkdtemp(dir=part.scratch)), room_bytes if may_fit else 0)
     outside = b""
     for file in files:
         try:
