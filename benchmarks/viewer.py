@@ -4,9 +4,10 @@
 
 The kernels are opened alone, then with a server's requests and a baseline of the same size, and
 then also with a model that gives every step a limit.
-The viewer is started six times, and the later starts find in the cache what the first worked out.
-Each page is then visited once in Chromium, which must be on the PATH. Its time runs from the click
-until it is drawn, and its data is all that it fetched from /api. Before it picks an order of
+The viewer is started several times, and the later starts find in the cache what the first worked
+out. Each of them is followed at once by a click on another page in Chromium, which must be on the
+PATH, and the last by a visit to every page. A page's time runs from the click until it is drawn,
+and its data is all that it fetched from /api. Before it picks an order of
 compared executions, a change, a chip or a layout, the script takes a second, as a user would.
 It types a model's id at ten keys a second, and that model's configuration is in the hub's cache.
 """
@@ -88,7 +89,7 @@ _MODEL = {
     **dict.fromkeys(("hidden_size", "intermediate_size", "vocab_size"), 4096),
 }
 _MODEL_ID = "benchmark/dense-36"
-_CACHED_STARTS = 5
+_FIRST_CLICKS = ("Steps", "Ranks", "Operators by type", "Timeline, all", "Predict", "Requests")
 _CHOOSING_MS = 1000
 _GO = """async (url) => {
     const { go } = await import("/static/address.js");
@@ -154,7 +155,8 @@ def view(arguments: list, cache: Path, visits: dict[str, str]) -> None:
     since = time.perf_counter()
     with started(arguments, cache):
         tell("First start", since)
-    for is_last in (*[False] * (_CACHED_STARTS - 1), True):
+    first_clicks = [name for name in _FIRST_CLICKS if name in visits]
+    for first_click in (*first_clicks, None):
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
             page = browser.new_page(viewport={"width": 1920, "height": 1080})
@@ -163,9 +165,9 @@ def view(arguments: list, cache: Path, visits: dict[str, str]) -> None:
             with started(arguments, cache) as url:
                 page.goto(url)
                 tell("Cached start to Overview", since, page)
-                if is_last:
-                    page.wait_for_function("() => 'Plotly' in window")
-                    tell("The same to charts loaded", since)
+                if first_click:
+                    visit(page, {f"{first_click}, at once": visits[first_click]})
+                else:
                     explore(page, visits, arguments)
 
 

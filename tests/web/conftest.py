@@ -7,9 +7,10 @@ from support.requirements import missing
 
 expect.set_options(timeout=30_000)
 _BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser")
-_NO_CHARTS = """
-    Plotly = { react(plot) { plot.on = () => {} }, purge() {} };
-    HTMLHeadElement.prototype.append = (script) => script.dispatchEvent(new Event("load"));"""
+_NO_CHARTS = {
+    "body": "Plotly = { react(plot) { plot.on = () => {} }, purge() {} }",
+    "content_type": "text/javascript",
+}
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +30,7 @@ def tabs(browser):
     def tab(with_charts):
         page = browser.new_page()
         if not with_charts:
-            page.add_init_script(_NO_CHARTS)
+            page.route("**/plotly.min.js", lambda route: route.fulfill(**_NO_CHARTS))
         return page
 
     return tab

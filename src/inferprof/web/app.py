@@ -1,5 +1,6 @@
 """The pages, their files and /api, behind the guards that keep other sites out."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
@@ -7,6 +8,7 @@ from http import HTTPStatus
 from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
+from threading import Lock
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -22,9 +24,7 @@ PAGES = (
     *("overview", "model", "requests", "steps", "ranks", "timeline", "operators", "compare"),
     *("predict", "planner", "tokens", "live"),
 )
-_FIRST_ROUTES = ("/api/capture", "/api/overview")
 
-_PLOTLY = "/static/plotly.min.js"
 _STATIC = Path(__file__).with_name("static")
 # Any port, since an SSH tunnel may end at another.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
@@ -37,10 +37,12 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
 }
 _FOR_A_DAY = {"Cache-Control": "max-age=86400"}
+# Chromium then compiles it all beside the page, which would else stand still for half a second.
+_COMPILE_AHEAD = b"//# allFunctionsCalledOnLoad\n"
 
 
 def application(workspace: Workspace) -> FastAPI:
-    """The other pages' routes are added once needed, so the Overview does not wait for them."""
+    """Most routes are added at the first use of /api, while the browser compiles plotly.js."""
     app = FastAPI(openapi_url=None)
     app.state.workspace = workspace
     app.middleware("http")(_guard)
@@ -48,22 +50,33 @@ def application(workspace: Workspace) -> FastAPI:
     app.exception_handler(RequestValidationError)(_refuse_parameter)
     app.include_router(overview.router, prefix="/api")
     app.state.add_other_routes = cache(partial(_add_other_routes, app))
+    app.state.adding_routes = Lock()
     first = "overview" if workspace.has_capture else "predict" if workspace.live is None else "live"
     app.get("/")(lambda: RedirectResponse(f"/{first}"))
     for page in PAGES:
         app.get(f"/{page}")(lambda: FileResponse(_STATIC / "index.html"))
-    plotly = str(files("plotly") / "package_data" / "plotly.min.js")
-    app.get(_PLOTLY)(lambda: FileResponse(plotly, headers=_FOR_A_DAY))
+    app.get("/static/plotly.min.js")(_plotly)
     app.mount("/static", StaticFiles(directory=_STATIC))
     return app
+
+
+def _plotly() -> Response:
+    """In one piece. As a file, its many chunks take turns with the first page's requests."""
+    script = (files("plotly") / "package_data" / "plotly.min.js").read_bytes()
+    return Response(_COMPILE_AHEAD + script, headers=_FOR_A_DAY, media_type="text/javascript")
 
 
 def _add_other_routes(app: FastAPI) -> None:
     for name in (*PAGES[1:], "ahead"):
         app.include_router(import_module(f"inferprof.web.routes.{name}").router, prefix="/api")
-    # They load NumPy and Arrow, which neither the Overview nor a first click should wait for.
+    # They load NumPy and Arrow, which a first click should not wait for.
     for analysis in ("split", "critical_path"):
         import_module(f"inferprof.analysis.{analysis}")
+
+
+def _await_routes(app: FastAPI) -> None:
+    with app.state.adding_routes:
+        app.state.add_other_routes()
 
 
 async def _guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
@@ -75,10 +88,8 @@ async def _guard(request: Request, proceed: Callable[[Request], Awaitable[Respon
         return _error("Only the viewer's own pages may ask this.", HTTPStatus.FORBIDDEN)
     if "%00" in request.url.query:
         return _error("A parameter holds a null character.")
-    # A page asks for plotly.js once it is drawn.
-    path = request.url.path
-    if path == _PLOTLY or (path.startswith("/api") and path not in _FIRST_ROUTES):
-        request.app.state.add_other_routes()
+    if request.url.path.startswith("/api"):
+        await asyncio.to_thread(_await_routes, request.app)
     response = await proceed(request)
     response.headers.update(_HEADERS)
     response.headers.setdefault("Cache-Control", "no-cache")

@@ -1,4 +1,4 @@
-// Plotly charts in the viewer's theme. Plotly is loaded after the first page, or for it.
+// Plotly charts in the viewer's theme. Plotly is run after the first page, or for it.
 
 import { go } from "./address.js";
 import { resolved } from "./colours.js";

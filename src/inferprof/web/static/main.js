@@ -123,6 +123,11 @@ function redraw() {
   show();
 }
 
+/** If that fails, the first page with a chart says so. */
+function runPlotlyIfIdle() {
+  if (main.ariaBusy !== "true") loadPlotly().catch(() => {});
+}
+
 const darkSystem = matchMedia("(prefers-color-scheme: dark)");
 const root = document.documentElement;
 
@@ -142,7 +147,6 @@ addEventListener("navigated", show);
 addEventListener("popstate", show);
 addEventListener("outdated", redraw);
 addEventListener("amended", () => (shown = viewAddress()));
+addEventListener("shown", () => setTimeout(runPlotlyIfIdle, 100));
 showNavigation();
-// Plotly takes a second or two to load, which is best spent while the first page is being read.
-// If that fails, the first page with a chart says so.
-show().then(() => setTimeout(() => loadPlotly().catch(() => {}), 100));
+show();
