@@ -181,6 +181,7 @@ def explore(page: Page, visits: dict[str, str], arguments: list) -> None:
     visit_all("")
     if "--model" in arguments:
         try_changes(page)
+    search_layouts(page)
     pick_chips(page)
     visit_all(f"chip={_OTHER_CHIPS[-1]}")
     if pairs and "--model" not in arguments:
@@ -201,6 +202,13 @@ def try_changes(page: Page) -> None:
     page.evaluate(_GO, "/predict")
     page.get_by_label("Other chip").focus()
     visit(page, _WHAT_IFS, pause_ms=_CHOOSING_MS)
+
+
+def search_layouts(page: Page) -> None:
+    since = time.perf_counter()
+    visit(page, {"Predict, with both targets": "/predict?ttft_ms=2000&tpot_ms=50"})
+    page.wait_for_selector("text=Searching the layouts", state="detached")
+    tell("The same to the end of its search", since, page)
 
 
 def pick_chips(page: Page) -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from threading import Event
 
 import pytest
 from playwright.sync_api import expect
@@ -199,6 +200,31 @@ def test_without_a_capture_it_opens_the_predict_page(page, model):
         expect(card(page, "Deployments that meet the target")).to_contain_text("vllm serve")
         link(page, "Planner").click()
         expect(tile(page, "Plan")).to_be_visible()
+
+
+def test_a_prediction_is_shown_while_the_layouts_are_searched(page, model, monkeypatch):
+    may_answer, asked_ms = Event(), []
+
+    def held_search(**case):
+        asked_ms.append(case["tpot_ms"])
+        may_answer.wait(60)
+        return inferprof.size(**case)
+
+    monkeypatch.setattr("inferprof.web.routes.predict.size", held_search)
+    load = {"model": model, "chip": "h100", "input_len": 1024, "output_len": 256}
+    (printed,) = inferprof.predict(**load, concurrency=32)
+    with running(Workspace("", None, tokenizer="none", target=Target.of(model=model))) as url:
+        page.goto(f"{url}/predict?ttft_ms=1000&tpot_ms=50")
+        expect(tile(page, "Output tokens/s")).to_have_text(f"{printed['output_tokens_per_s']:,.0f}")
+        found = card(page, "Deployments that meet the target")
+        expect(found).to_contain_text("Searching")
+        for tpot_ms in ("40", "0.001"):
+            page.get_by_label("Target TPOT").fill(tpot_ms)
+            page.keyboard.press("Enter")
+            expect(page.locator("main")).to_have_attribute("aria-busy", "false")
+        may_answer.set()
+        expect(found).to_contain_text("TPOT is in the way")
+    assert asked_ms == [50, 0.001]
 
 
 def test_the_live_page_follows_the_server(page):

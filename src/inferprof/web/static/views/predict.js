@@ -7,6 +7,7 @@ import { choice, count, entry, orDefault } from "../controls.js";
 import { atEnd, bar, card, columns, el, hint, problem, prose, row, tile, warning } from "../dom.js";
 import { downloadLink } from "../download.js";
 import { counted, microseconds, milliseconds, number } from "../format.js";
+import { SEARCHING, searched } from "../parts/layout-search.js";
 import { layoutInWords, tradeOffChart } from "../parts/trade-off.js";
 import { DTYPES, askedChanges, whatIfCard } from "../parts/what-if.js";
 import { table } from "../table.js";
@@ -29,13 +30,13 @@ export default async function predict(parameters, capture) {
     ["ttft_ms", "tpot_ms"].map((name) => [name, parameters.get(name)]),
   );
   const set = askedChanges();
-  const [usual, found, sized, replayed] = await Promise.all([
+  const [usual, found, replayed] = await Promise.all([
     get("case"),
     attempted("predict", wanted),
-    target.ttft_ms && target.tpot_ms && attempted("size", { ...wanted, ...target }),
     capture.kernels && capture.steps && attempted("whatif", { set }),
     loadPlotly(),
   ]);
+  const sized = target.ttft_ms && target.tpot_ms && searched({ ...wanted, ...target });
   const [curve, frontier, points] = [found.curve, sized?.rows, replayed?.points].map(
     (each) => each ?? [],
   );
@@ -48,7 +49,7 @@ export default async function predict(parameters, capture) {
   const caveat = capture.open && unlikeTheCapture(usual, parameters);
   return [
     el("h1", "Predict"),
-    form(usual, capture),
+    form(usual, capture, sized === SEARCHING),
     caveat && hint(caveat),
     failed(found) ? el("section.card", problem(found)) : headline(found.predicted),
     // The controls of a change stand beside the star that they move.
@@ -56,8 +57,7 @@ export default async function predict(parameters, capture) {
       el("div.stack", trade, replayed && step),
       replayed ? whatIfCard(replayed, capture) : step,
     ),
-    sized &&
-      card("Deployments that meet the target", failed(sized) ? problem(sized) : deployments(sized)),
+    sized && card("Deployments that meet the target", deployments(sized)),
   ];
 }
 
@@ -69,9 +69,12 @@ function unlikeTheCapture(usual, parameters) {
   return isHost && "Here host is this CPU, even if the capture was recorded on another.";
 }
 
-function form(usual, capture) {
+function form(usual, capture, isSearching) {
+  const state = isSearching
+    ? "Searching the layouts that meet the targets…"
+    : "Give both targets to search the layouts that meet them.";
   return card(
-    ["Deployment and load", hint("Give both targets to search the layouts that meet them.")],
+    ["Deployment and load", hint(state)],
     row(
       entry("Model", "case_model", { class: "long", placeholder: usual.model }),
       choice("Chip", "case_chip", orDefault(capture.chips, `default: ${usual.chip}`)),
@@ -138,7 +141,10 @@ function stepCard(modules) {
   );
 }
 
-function deployments({ rows, obstacle }) {
+function deployments(sized) {
+  if (sized === SEARCHING) return el("p.muted", { role: "status" }, "Searching the layouts…");
+  if (failed(sized)) return problem(sized);
+  const { rows, obstacle } = sized;
   if (!rows.length) return el("p", prose(obstacle));
   const best = rows
     .filter((each) => each.frontier)
