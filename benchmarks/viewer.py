@@ -3,7 +3,7 @@
     python benchmarks/viewer.py [--table kernel_details.csv]
 
 The kernels are opened alone, then with a server's requests and a baseline of the same size, and
-then also with a model that gives every step a limit.
+then also with a model that gives every step a limit. Last, they are two ranks.
 The viewer is started several times, and the later starts find in the cache what the first worked
 out. Each of them is followed at once by a click on another page in Chromium, which must be on the
 PATH, and the last by a visit to every page. A page's time runs from the click until it is drawn,
@@ -22,6 +22,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 import inputs
@@ -56,6 +57,11 @@ _OF_KERNELS = {
     "Predict": "/predict",
     "Planner": "/planner",
 }
+_OF_SECOND_STAGE = {
+    "Model, one step": "/model?rank=1&step=4000",
+    "One step": "/steps?rank=1&step=4000",
+    "Kernels of a later cell": "/operators?by=call&filter=module==o_proj&filter=layer==40",
+}
 _OF_A_SERVER = {
     "Requests": "/requests",
     "Requests, sorted, page 9": "/requests?sort=e2e_ms:desc&page=9",
@@ -89,6 +95,14 @@ _MODEL = {
     **dict.fromkeys(("hidden_size", "intermediate_size", "vocab_size"), 4096),
 }
 _MODEL_ID = "benchmark/dense-36"
+# The kernels do not show that each attention and each MLP is a layer, so they are all read again.
+_ONE_PART_MODEL = _MODEL | {
+    "model_type": "nemotron_h",
+    "num_hidden_layers": 72,
+    "hybrid_override_pattern": "*-" * 36,
+}
+_ONE_PART_MODEL_ID = "benchmark/one-part-72"
+_OF_LAYERS = {name: _OF_KERNELS[name] for name in ("Model", "Kernels of one cell")}
 _FIRST_CLICKS = ("Steps", "Ranks", "Operators by type", "Timeline, all", "Predict", "Requests")
 _CHOOSING_MS = 1000
 _GO = """async (url) => {
@@ -119,11 +133,21 @@ def write_service(folder: Path, start_ns: int, seed: int) -> Path:
     return write_raw(folder, events, run.parents)
 
 
-def write_model(cache: Path) -> Path:
-    """As a download of `_MODEL_ID` leaves it."""
-    repository, commit = cache / "hub" / f"models--{_MODEL_ID.replace('/', '--')}", "0" * 40
+def write_ranks(table: Path, folder: Path) -> Path:
+    """Two, each with the first half of the table's kernels."""
+    for rank in (0, 1):
+        (own := folder / f"rank-{rank}").mkdir(parents=True)
+        (own / f"profiler_info_{rank}.json").write_text(json.dumps({"rank_id": rank}))
+        with table.open("rb") as whole, (own / "kernel_details.csv").open("wb") as half:
+            half.writelines(islice(whole, 1 + _KERNELS // 2))
+    return folder
+
+
+def write_model(cache: Path, hub_id: str, model: dict) -> Path:
+    """As a download leaves it."""
+    repository, commit = cache / "hub" / f"models--{hub_id.replace('/', '--')}", "0" * 40
     config = repository / "snapshots" / commit / "config.json"
-    for path, text in ((repository / "refs" / "main", commit), (config, json.dumps(_MODEL))):
+    for path, text in ((repository / "refs" / "main", commit), (config, json.dumps(model))):
         path.parent.mkdir(parents=True)
         path.write_text(text)
     return config
@@ -152,23 +176,39 @@ def tell(name: str, since: float, page: Page | None = None) -> None:
 
 
 def view(arguments: list, cache: Path, visits: dict[str, str]) -> None:
+    start_first(arguments, cache)
+    for name in (name for name in _FIRST_CLICKS if name in visits):
+        with opened(arguments, cache) as page:
+            visit(page, {f"{name}, at once": visits[name]})
+    with opened(arguments, cache) as page:
+        explore(page, visits, arguments)
+
+
+def view_stages(ranks: Path, cache: Path) -> None:
+    start_first([ranks], cache)
+    with opened([ranks], cache) as page:
+        pick(page, pp="2")
+        visit(page, _OF_KERNELS | _OF_SECOND_STAGE, "pp=2")
+
+
+def start_first(arguments: list, cache: Path) -> None:
     since = time.perf_counter()
     with started(arguments, cache):
         tell("First start", since)
-    first_clicks = [name for name in _FIRST_CLICKS if name in visits]
-    for first_click in (*first_clicks, None):
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-            page = browser.new_page(viewport={"width": 1920, "height": 1080})
-            page.wait_for_timeout(2000)  # Chromium is busy for a while after its own start.
-            since = time.perf_counter()
-            with started(arguments, cache) as url:
-                page.goto(url)
-                tell("Cached start to Overview", since, page)
-                if first_click:
-                    visit(page, {f"{first_click}, at once": visits[first_click]})
-                else:
-                    explore(page, visits, arguments)
+
+
+@contextmanager
+def opened(arguments: list, cache: Path) -> Iterator[Page]:
+    """A new browser, in which a new viewer has just shown its first page."""
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1920, "height": 1080})
+        page.wait_for_timeout(2000)  # Chromium is busy for a while after its own start.
+        since = time.perf_counter()
+        with started(arguments, cache) as url:
+            page.goto(url, wait_until="domcontentloaded")
+            tell("Cached start to Overview", since, page)
+            yield page
 
 
 def explore(page: Page, visits: dict[str, str], arguments: list) -> None:
@@ -185,8 +225,10 @@ def explore(page: Page, visits: dict[str, str], arguments: list) -> None:
     pick_chips(page)
     visit_all(f"chip={_OTHER_CHIPS[-1]}")
     if pairs and "--model" not in arguments:
-        pick_model(page)
+        pick(page, model=_MODEL_ID, dp="2", tp="2", pp="2")
         visit_all(f"model={_MODEL_ID}")
+        pick(page, model=_ONE_PART_MODEL_ID)
+        visit(page, _OF_LAYERS, f"model={_ONE_PART_MODEL_ID}")
 
 
 def visit(page: Page, visits: dict[str, str], picked: str = "", pause_ms: int = 0) -> None:
@@ -224,9 +266,9 @@ def pick_chips(page: Page) -> None:
     page.wait_for_timeout(_CHOOSING_MS)
 
 
-def pick_model(page: Page) -> None:
+def pick(page: Page, **texts: str) -> None:
     page.evaluate(_GO, "/overview")
-    for field, text in {"model": _MODEL_ID, "dp": "2", "tp": "2", "pp": "2"}.items():
+    for field, text in texts.items():
         entry = page.locator(f"#{field}")
         entry.press_sequentially(text, delay=max(100, _CHOOSING_MS / len(text)))
         page.evaluate("performance.clearResourceTimings()")
@@ -240,7 +282,8 @@ def pick_model(page: Page) -> None:
 
 def measure(table: Path, scratch: Path) -> None:
     cache = scratch / "cache"
-    model = write_model(cache)
+    model = write_model(cache, _MODEL_ID, _MODEL)
+    write_model(cache, _ONE_PART_MODEL_ID, _ONE_PART_MODEL)
 
     def read(*paths: Path) -> tuple[float, dict]:
         query = "SELECT count(step) AS in_steps, min(start_ns) AS start_ns FROM kernels"
@@ -264,6 +307,9 @@ def measure(table: Path, scratch: Path) -> None:
     view([table, run, "--baseline", baseline], cache, _OF_KERNELS | _OF_A_SERVER)
     print("With a model too")
     view([table, run, "--baseline", baseline, "--model", model], cache, _OF_KERNELS | _OF_A_SERVER)
+    print("As two ranks, put in a pipeline")
+    read(ranks := write_ranks(table, scratch / "ranks"))
+    view_stages(ranks, cache)
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
 import pytest
 from support.kineto import Kineto, picked
-from support.layers import ATTENTION, DENSE, GEMM, NORM, gemm, numbered, write_replays
+from support.layers import ATTENTION, DENSE, GEMM, MLP, NORM, gemm, numbered, write_replays
 from support.limits import step_name, toy_chip, toy_model
 
 import inferprof
@@ -17,6 +17,7 @@ LATENT = {
     "qk_rope_head_dim": 64,
     "first_k_dense_replace": 4,
 }
+ONE_PART = {"model_type": "nemotron_h", "hybrid_override_pattern": "*-*-"}
 
 
 @pytest.fixture(autouse=True)
@@ -89,3 +90,68 @@ def test_a_pipeline_numbers_the_second_rank_s_layers_on_from_the_first_s(tmp_pat
         for layout in ({"tp": 2}, {"pp": 2})
     ]
     assert found == [[(0, 3)], [(4, 7)]]
+
+
+def test_other_stages_renumber_the_layers_without_another_reading(tmp_path, monkeypatch):
+    slow = [*ATTENTION[:-1], gemm("o_proj", 200), *MLP]
+    for rank, layers in enumerate([[DENSE] * 3, [DENSE, slow, DENSE, DENSE], [DENSE] * 2]):
+        write_replays(tmp_path / f"{rank}.json", [numbered(layers)] * 2, MARK, rank)
+
+    def slow_layer(**layout):
+        """Wherever it is named."""
+        profile = inferprof.open(tmp_path, **layout)
+        [whole] = (row for row in profile.modules(rank=1) if row["module"] == "o_proj")
+        cells = (profile.modules("layer", rank=1, **each) for each in ({}, {"step": 0}))
+        layers = {whole["slowest_layer"], *(next(iter(each))["layer"] for each in cells)}
+        [layer] = layers | {row["layer"] for row in profile.sql("FROM outlier_layers")}
+        calls = profile.calls(rank=1, filters=["module==o_proj", f"layer=={layer}"])
+        assert picked(calls, "layer", "duration_us") == [(layer, 200)] * 2
+        return layer, picked(profile.sql("SELECT max(layer) AS last FROM kernels"), "last")[0][0]
+
+    assert slow_layer(tp=3) == (1, 3)
+    monkeypatch.setattr(placing, "place_kernels", None)
+    assert slow_layer(pp=3) == (3 + 1, 3 + 4 + 2 - 1)
+
+
+def test_the_notice_of_misnamed_layers_follows_the_stages(tmp_path):
+    lengths = [length for *_, length in DENSE]
+    astray = [
+        (*kernel[:2], own) for kernel, own in zip(DENSE, lengths[1:] + lengths[:1], strict=True)
+    ]
+    for rank, layers in enumerate([[DENSE] * 10, [astray] * 6 + [DENSE] * 4]):
+        write_replays(tmp_path / f"{rank}.json", [numbered(layers)], MARK, rank)
+    for layout, words in (({"tp": 2}, "from 0 to 6,"), ({"pp": 2}, "from 10 to 16,")):
+        notices = inferprof.open(tmp_path, **layout).limit_notices("modules")
+        assert words in dict(picked(notices, "code", "message"))["misnamed_kernels"]
+
+
+LAST_LAYER = "SELECT max(layer) FROM kernels"
+
+
+def test_only_the_model_tells_that_alternating_parts_are_layers(tmp_path, without_and_with):
+    path = write_replays(tmp_path / "t.json", [numbered([DENSE] * 2)] * 2, MARK)
+    assert without_and_with(path, LAST_LAYER, **ONE_PART) == [[[1]], [[3]]]
+
+
+@pytest.mark.parametrize(
+    ("step", "first", "second"),
+    [
+        (numbered([ATTENTION, ATTENTION, ATTENTION, MLP]), None, ONE_PART),
+        (numbered([DENSE] * 2), ONE_PART, ONE_PART | {"hidden_size": 2000}),
+        (STEP[3:], None, {}),
+    ],
+    ids=["the kernels show one-part layers", "another model has them", "no layer is missing"],
+)
+def test_a_model_that_adds_nothing_new_is_not_read_again(
+    tmp_path, monkeypatch, step, first, second
+):
+    path = write_replays(tmp_path / "t.json", [step], MARK)
+
+    def last_layer(changes):
+        model = None if changes is None else toy_model(tmp_path, num_hidden_layers=4, **changes)
+        return next(inferprof.open(path, model=model).sql(LAST_LAYER).rows())[0]
+
+    last_layer(None)
+    assert last_layer(first) == 3
+    monkeypatch.setattr(placing, "place_kernels", None)
+    assert last_layer(second) == 3

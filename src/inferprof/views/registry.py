@@ -72,8 +72,8 @@ def cached_per_model(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
 
 
 def cached_per_reading(compute: Callable[["Views"], T]) -> Callable[["Views"], T]:
-    """As `cached_per_model`, for a function that needs the model only for the kernels' modules."""
-    needs = known_views()["kernel_modules"].depends_on
+    """As `cached_per_model`, for a function that needs the model only for `rank_modules`."""
+    needs = known_views()["rank_modules"].depends_on
     return _kept(_cached(compute, needs), needs)
 
 

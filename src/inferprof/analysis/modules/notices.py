@@ -5,16 +5,23 @@ from collections.abc import Sequence
 from inferprof.analysis.modules.table import ModuleRow, has_layers, module_rows
 from inferprof.capture.notices import Notice, note, warning
 from inferprof.text.durations import duration
-from inferprof.views import Views, cached_per_reading
+from inferprof.views import Views, cached_per_model, cached_per_reading
 from inferprof.views.modules.names import EXPERTS, MIXERS, PROJECTIONS
 
 _WORTH_A_WARNING = 0.05
 
 
-@cached_per_reading
 def misnamed_notices(views: Views) -> list[Notice]:
-    if not has_layers(views) or not views.value("SELECT sum(misnamed) FROM module_times"):
-        return []
+    return _misnamed_notices(views) if _has_misnamed(views) else []
+
+
+@cached_per_reading
+def _has_misnamed(views: Views) -> bool:
+    return has_layers(views) and bool(views.value("SELECT sum(misnamed) FROM module_times"))
+
+
+@cached_per_model
+def _misnamed_notices(views: Views) -> list[Notice]:
     [found] = views.rows(
         """SELECT count(*) AS count, count(DISTINCT layer) AS layers, min(layer) AS first,
             max(layer) AS last

@@ -41,23 +41,35 @@ def advice_of(model: Model | None) -> Advice:
     return Advice(hints, len(model.layers), only)
 
 
+class LateStep(NamedTuple):
+    """One whose start is not recorded. Its last layer is the model's last."""
+
+    layers: int
+    most_layers: int
+    """Of it and the steps after it."""
+
+    def missing(self, model_layers: int | None = None) -> int:
+        return max((model_layers or self.most_layers) - self.layers, 0)
+
+
 @dataclass
 class Doubts:
     """All that a reading of one rank's kernels has asked of its advice."""
 
-    alike: set[frozenset[Hints]] = field(default_factory=set)
-    """As `Labels.alike`."""
-    lacks_whole_step: bool = False
-    """Then the model's count of layers numbers those of a step whose start is not recorded."""
+    alike: set[Hints] = field(default_factory=lambda: set(ALL_HINTS))
+    """The hints that give every step these same labels."""
+    late_steps: set[LateStep] = field(default_factory=set)
+    """Those with no whole step beside them, which only the model's count of layers numbers."""
     matmuls: set[tuple[Sizes, int]] = field(default_factory=set)
     """Those that their sizes may move, with the module that their place gave them."""
 
     def settled_by(self, advice: Advice) -> object:
-        """Equal for two pieces of advice only if the kernels are read alike with both."""
-        if any(advice.hints not in each for each in self.alike):
-            return advice  # That reading has doubts of its own.
+        """Equal for two pieces of advice only if the kernels are read alike with both.
+
+        The advice's hints must be among `alike`.
+        """
         return (
-            self.lacks_whole_step and [advice.layers],
+            sorted(map(repr, self.alike)),
+            [each.missing(advice.layers) for each in sorted(self.late_steps)],
             [(*each, advice.by_sizes.get(*each)) for each in sorted(self.matmuls)],
-            sorted(map(repr, ALL_HINTS.intersection(*self.alike))),
         )

@@ -36,11 +36,11 @@ class Attention(NamedTuple):
 
 
 @cache
-def alike(hints: Hints, attention: Attention) -> frozenset[Hints]:
+def alike(hints: Hints, attention: Attention, *, parts_are_open: bool) -> frozenset[Hints]:
     """All with which a step is read as it is with these."""
     return frozenset(
         other
         for other in ALL_HINTS
         if attention.read_with(other) == attention.read_with(hints)
-        and other.one_part_to_a_layer == hints.one_part_to_a_layer
+        and (other.one_part_to_a_layer == hints.one_part_to_a_layer or not parts_are_open)
     )

@@ -2,12 +2,12 @@
 -- Cached: yes
 SELECT
     likeness,                     -- As in `module_kinds`.
-    layer,                        -- The layer; null outside the layers.
+    own_layer,                    -- As in `rank_modules`.
     count(*) AS steps,            -- How many steps they are.
     sum(count)::BIGINT AS count,  -- Its kernels and copies.
     sum(own_ns) / 1000 AS own_us,      -- Their durations, summed.
     max(own_ns) / 1000 AS longest_us   -- The most in any one step.
-FROM (SELECT hash(rank, device, step, module) AS place, layer, count(*) AS count,
+FROM (SELECT hash(rank, device, step, module) AS place, own_layer, count(*) AS count,
         sum(duration_ns)::BIGINT AS own_ns
-    FROM kernel_modules GROUP BY ALL)
-JOIN module_kinds USING (place) GROUP BY likeness, layer
+    FROM rank_modules GROUP BY ALL)
+JOIN module_kinds USING (place) GROUP BY likeness, own_layer

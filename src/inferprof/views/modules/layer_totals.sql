@@ -23,7 +23,9 @@ uneven AS (
 -- What is outside the layers has a limit only if all of the module is, as the head is.
 shared AS (
     SELECT *, if(is_outside = (layer IS NULL), 1, NULL) AS share
-    FROM layer_times JOIN even USING (likeness) LEFT JOIN uneven USING (likeness, bound, layer))
+    FROM (SELECT *, first_layer + own_layer AS layer
+        FROM layer_times JOIN even USING (likeness) JOIN first_layers USING (rank))
+    LEFT JOIN uneven USING (likeness, bound, layer))
 SELECT
     rank,                                                  -- As in `layer_limits`.
     phase,                                                 -- As in `layer_limits`.

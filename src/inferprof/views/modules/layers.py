@@ -138,7 +138,8 @@ def _of_sequence(roles: str, streams: bytes, hints: Hints, *, takes_turns: bool)
     roles = _with_mixers(roles)
     mixers = _mixers(roles)
     if not mixers or "M" not in roles:
-        return _numbered([Section.of(Place.OUTSIDE, sections.by_role_alone(roles))], hints)
+        outside = Section.of(Place.OUTSIDE, sections.by_role_alone(roles))
+        return Labels(*numbered([outside], one_part_to_a_layer=False)[:2])
     roles = _with_pipeline_only(roles, mixers)
     encoder = _vision_layers(roles, mixers)
     start = mixers[encoder - 1][1] if encoder else 0
@@ -155,9 +156,11 @@ def _of_sequence(roles: str, streams: bytes, hints: Hints, *, takes_turns: bool)
         found[0] = Section.of(Place.OUTSIDE, ["vision"] * (start + len(found[0].modules)))
     routes_only = any("t" in gap.roles and "G" not in gap.roles for gap in gaps[1:-1])
     micro_batches = 2 if takes_turns or (style.grouped and routes_only) else 1
-    labels = _numbered(found, hints, micro_batches)
+    modules, layers, is_open = numbered(
+        found, one_part_to_a_layer=hints.one_part_to_a_layer, micro_batches=micro_batches
+    )
     is_late = not encoder and bool(re.search("^[^M]*$|G|aq?M", gaps[0].roles))
-    return labels._replace(begins_late=is_late, alike=alike(hints, attention))
+    return Labels(modules, layers, is_late, alike(hints, attention, parts_are_open=is_open))
 
 
 def _with_mixers(roles: str) -> str:
@@ -251,8 +254,3 @@ def _sections(gaps: Sequence[Gap], mixers: Sequence[str], style: Style) -> Itera
 @lru_cache(_KEPT)
 def _mixer_section(roles: str, *, latent: bool) -> Section:
     return Section.of(Place.WITHIN, sections.mixer(roles, latent=latent))
-
-
-def _numbered(found: Sequence[Section], hints: Hints, micro_batches: int = 1) -> Labels:
-    apart = hints.one_part_to_a_layer
-    return Labels(*numbered(found, one_part_to_a_layer=apart, micro_batches=micro_batches))

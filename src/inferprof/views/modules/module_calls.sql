@@ -13,5 +13,5 @@ SELECT
     own_work,                                   -- As in `kernel_durations`.
     if(call IS NULL, count(*), 1) AS calls,     -- How many calls they are.
     sum(duration_ns)::BIGINT AS duration_ns     -- Their durations, summed.
-FROM kernel_durations JOIN (SELECT id, device, module, weight FROM kernel_modules) USING (id)
+FROM kernel_durations JOIN (SELECT id, device, module, weight FROM rank_modules) USING (id)
 GROUP BY place, rank, step, weight, kind, class, draft, call, own_work

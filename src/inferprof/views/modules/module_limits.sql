@@ -18,7 +18,7 @@ SELECT
     compute_ns / 1000 AS compute_us,      -- Those of its compute kernels alone.
     in_layers_ns / 1000 AS in_layers_us,  -- As in `module_times`.
     slowest_layer_ns / 1000 AS slowest_layer_us,  -- As in `module_times`.
-    slowest_layer,                                -- As in `module_times`.
+    first_layer + slowest_own_layer AS slowest_layer,  -- Which layer that is.
     coalesce(share * timed.limit_us, shapes.limit_us)
         AS limit_us,                              -- The time that the hardware cannot beat.
     share * skewed_limit_us AS skewed_limit_us,    -- The same if all tokens pick the same experts.
@@ -29,5 +29,6 @@ SELECT
     coalesce(timed.bound, shapes.bound) AS bound,  -- What sets the limit.
     coalesce(in_step_limit, false) AS in_step_limit  -- Whether the step's own limit counts it.
 FROM timed
+JOIN first_layers USING (rank)
 LEFT JOIN steps USING (rank, step)
 LEFT JOIN shape_limits AS shapes ON place = hash(timed.rank, device, timed.step, timed.module)

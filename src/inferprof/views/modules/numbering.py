@@ -18,8 +18,8 @@ _AS_SHARED = bytes.maketrans(
 
 def numbered(
     found: Sequence[Section], *, one_part_to_a_layer: bool, micro_batches: int = 1
-) -> tuple[NDArray[np.uint8], NDArray[np.int16]]:
-    """Each kernel's module and layer."""
+) -> tuple[NDArray[np.uint8], NDArray[np.int16], bool]:
+    """Each kernel's module and layer, and whether the kernels left `one_part_to_a_layer` open."""
     found = _with_drafts(found)
     places = [section.place for section in found]
     # In some hybrid models a mixer has no feed-forward part, and each of the two is a layer.
@@ -41,7 +41,8 @@ def numbered(
         numbers.append(min(count - 1, unsplit + (count - 1 - unsplit) // micro_batches))
     modules = np.frombuffer(b"".join(section.modules for section in found), np.uint8)
     lengths = [len(section.modules) for section in found]
-    return modules, np.repeat(np.array(numbers, np.int16), lengths)
+    layers = np.repeat(np.array(numbers, np.int16), lengths)
+    return modules, layers, micro_batches == 1 and not unpaired
 
 
 def _with_shared_experts(found: Sequence[Section]) -> list[Section]:

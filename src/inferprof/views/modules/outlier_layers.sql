@@ -9,9 +9,9 @@ SELECT
     rank,                                    -- The rank.
     step,                                    -- The step.
     module,                                  -- The projection.
-    slowest_layer AS layer,                  -- The layer that stands out.
+    first_layer + slowest_own_layer AS layer,  -- The layer that stands out.
     slowest_layer_ns / 1000 AS duration_us,  -- The module's time in it.
     usual_ns / 1000 AS usual_us              -- Its mean time in the other layers.
-FROM compared
+FROM compared JOIN first_layers USING (rank)
 WHERE layers > 3 AND module LIKE '%proj' AND module NOT LIKE 'experts%' AND step NOT NULL
     AND slowest_layer_ns > 3 * usual_ns AND slowest_layer_ns - usual_ns > 0.01 * step_ns

@@ -3,7 +3,7 @@
 -- Cached: yes
 SELECT
     kernel_durations.*,  -- Every column of `kernel_durations`.
-    layer,               -- As in `kernel_modules`.
+    own_layer,           -- As in `rank_modules`.
     module               -- As in `kernel_modules`.
-FROM kernel_durations JOIN (SELECT id, layer, module FROM kernel_modules) USING (id)
-ORDER BY module, layer, id
+FROM kernel_durations JOIN (SELECT id, own_layer, module FROM rank_modules) USING (id)
+ORDER BY module, own_layer, id

@@ -16,7 +16,7 @@ from inferprof.capture.intervals import Integers
 from inferprof.limits.matmul import recorded_matmul
 from inferprof.views import Views
 from inferprof.views.modules import roles
-from inferprof.views.modules.advice import Advice, Doubts, Sizes, advice_of
+from inferprof.views.modules.advice import Advice, Doubts, LateStep, Sizes, advice_of
 from inferprof.views.modules.cpu_calls import working_calls
 from inferprof.views.modules.hints import Hints
 from inferprof.views.modules.layers import Labels, label_step
@@ -25,7 +25,6 @@ from inferprof.views.modules.names import CODES, MODULES, OTHER
 from inferprof.views.modules.numbering import NO_LAYER
 from inferprof.views.modules.stacks import Frames, module_frames
 from inferprof.views.steps.chunks import KERNELS_AT_ONCE, for_each
-from inferprof.views.target.layout import rank_layouts
 from inferprof.views.target.named_model import named_models
 
 # On Ascend a name may be unique to one call, and the type says as much.
@@ -66,14 +65,12 @@ class _Device(NamedTuple):
 
 
 def place_kernels(views: Views) -> tuple[Any, dict[int, Doubts]]:
-    """Ranks are taken in the order of their pipeline stages, whose layers are numbered through."""
-    kinds, models, layouts = _kinds(views), named_models(views).by_rank, rank_layouts(views)
+    """The rows of `rank_modules`, and each rank's doubts."""
+    kinds, models = _kinds(views), named_models(views).by_rank
     has_stacks = views.value("SELECT true FROM spans WHERE category = 'python' LIMIT 1")
     on_cpus = not views.value("SELECT true FROM devices WHERE platform IS DISTINCT FROM 'cpu'")
-    ends: dict[tuple[str | None, int], int] = defaultdict(int)
     tables, label, doubts = [], cache(label_step), {}
-    for rank, devices in sorted(_steps_by_device(views).items(), key=lambda r: layouts[r[0]].stage):
-        instance, stage = layouts[rank].instance, layouts[rank].stage
+    for rank, devices in _steps_by_device(views).items():
         frames = module_frames(views, rank) if has_stacks else Frames({})
         advice, doubts[rank] = advice_of(models.get(rank)), Doubts()
         end, has_begun = 0, False
@@ -83,11 +80,11 @@ def place_kernels(views: Views) -> tuple[Any, dict[int, Doubts]]:
             found = for_each(conditions, partial(_place, views, own))
             # With device_map, the first device has the embedding and the others go on from it.
             embeds = any(pc.any(pc.is_in(each["module"], _EMBEDDING)).as_py() for each in found)
-            first = end if has_begun and not embeds else ends[instance, stage - 1]
-            found = [_numbered_from(first, each) for each in found]
+            if has_begun and not embeds:
+                found = [_numbered_from(end, each) for each in found]
             tables += found
-            end = 1 + max(pc.max(each["layer"]).as_py() or -1 for each in found)
-            ends[instance, stage], has_begun = max(ends[instance, stage], end), has_begun or embeds
+            end = 1 + max(pc.max(each["own_layer"]).as_py() or -1 for each in found)
+            has_begun = has_begun or embeds
     return pa.concat_tables(tables) if tables else [], doubts
 
 
@@ -109,8 +106,8 @@ def _steps_by_device(views: Views) -> dict[int, dict[int | None, list[dict[str, 
 
 
 def _numbered_from(first_layer: int, placed: Any) -> Any:
-    layers = pc.add(placed["layer"], first_layer)
-    return placed.set_column(placed.column_names.index("layer"), "layer", layers)
+    layers = pc.add(placed["own_layer"], first_layer)
+    return placed.set_column(placed.column_names.index("own_layer"), "own_layer", layers)
 
 
 def _step_ranges(rows: list[dict[str, Any]]) -> Iterator[str]:
@@ -213,7 +210,7 @@ def _place(views: Views, device: _Device, where: str) -> Any:
         "computes": kernels["computes"],
         "step": pa.array(kernels["step"], mask=kernels["step"] < 0),
         "duration_ns": duration_ns,
-        "layer": pa.array(layer.astype(np.int64), mask=layer < 0),
+        "own_layer": pa.array(layer.astype(np.int64), mask=layer < 0),
         "module": pa.DictionaryArray.from_arrays(module.astype(np.int8), MODULES),
         "weight": weight,
     }
@@ -230,15 +227,16 @@ def _by_sequence(
     found = [
         device.label(text[start:stop], lanes[start:stop], hints) for start, stop in pairwise(edges)
     ]
-    device.doubts.alike.update({each.alike for each in found})
+    device.doubts.alike.intersection_update(*{each.alike for each in found})
     layers = [each.layers for each in found]
     embeds = [CODES["embedding"] in each.modules for each in found[:2]]
     if (found[0].begins_late or embeds == [False, True]) and CODES["lm_head"] in found[0].modules:
-        # Its last layer is the model's last, which any whole step shows.
-        count = max(each.max() + 1 for each in layers)
-        if not any(map(_is_whole, found[1:])):
-            device.doubts.lacks_whole_step, count = True, device.advice.layers or count
-        missing = max(count - 1 - layers[0].max(), 0)
+        late = LateStep(int(layers[0].max()) + 1, int(max(each.max() for each in layers)) + 1)
+        if any(map(_is_whole, found[1:])):
+            missing = late.missing()
+        else:
+            missing = late.missing(device.advice.layers)
+            device.doubts.late_steps.add(late)
         layers[0] = np.where(layers[0] < 0, layers[0], layers[0] + missing).astype(np.int16)
     return np.concatenate([each.modules for each in found]), np.concatenate(layers)
 
