@@ -1,4 +1,4 @@
-// Plotly charts in the viewer's theme. Plotly is run after the first page, or for it.
+// Plotly charts in the viewer's theme.
 
 import { go } from "./address.js";
 import { resolved } from "./colours.js";
@@ -16,7 +16,6 @@ const TICK_DIGITS = [
 ];
 let loading;
 
-/** A page calls this as it asks for its data, so that the two arrive together. */
 export function loadPlotly() {
   loading ??= new Promise((onload, reject) => {
     const onerror = () => reject(new Error("The charts did not load. Reload the page."));

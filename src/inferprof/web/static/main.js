@@ -21,8 +21,15 @@ const CAPTURE_PAGES = {
   compare: "baseline",
 };
 const TOOLS = ["predict", "planner", "tokens"];
+const LONGEST_WAIT_FOR_PLOTLY_MS = 750;
 
 const [nav, main, aside] = ["nav", "main", "aside"].map((tag) => document.querySelector(tag));
+// Nothing answers a click while Plotly starts, so the first page waits for it, but not for a slow
+// connection. If it fails to load, the first page with a chart says so.
+const plotlyStarted = Promise.race([
+  loadPlotly().catch(() => {}),
+  new Promise((done) => setTimeout(done, LONGEST_WAIT_FOR_PLOTLY_MS)),
+]);
 const capture = await get("capture");
 const viewAddress = () => hereWithEvent(null);
 let shown = null;
@@ -71,6 +78,7 @@ async function show() {
   const [content, panel] = await Promise.all([
     (outdated || address !== shown) && view(),
     event && details(event),
+    plotlyStarted,
   ]);
   if (turn !== newest) return;
   aside.hidden = !panel;
@@ -123,11 +131,6 @@ function redraw() {
   show();
 }
 
-/** If that fails, the first page with a chart says so. */
-function runPlotlyIfIdle() {
-  if (main.ariaBusy !== "true") loadPlotly().catch(() => {});
-}
-
 const darkSystem = matchMedia("(prefers-color-scheme: dark)");
 const root = document.documentElement;
 
@@ -147,6 +150,5 @@ addEventListener("navigated", show);
 addEventListener("popstate", show);
 addEventListener("outdated", redraw);
 addEventListener("amended", () => (shown = viewAddress()));
-addEventListener("shown", () => setTimeout(runPlotlyIfIdle, 100));
 showNavigation();
 show();

@@ -2,7 +2,6 @@
 
 import { go, here, hereWithEvent, isOn, parameters, picked } from "../address.js";
 import { get, getReady } from "../api.js";
-import { loadPlotly } from "../chart.js";
 import { checkbox, choice, narrowing, tabs } from "../controls.js";
 import { kernelKey } from "../details.js";
 import { atEnd, clipped, el, empty, loadedCard, row } from "../dom.js";
@@ -55,7 +54,6 @@ export default async function operators(parameters, capture) {
       [by === "call" ? "Executions" : `Time by ${by}`, atEnd(grouping)],
       by === "call" ? callRows(wanted) : groupRows(by, wanted),
     ),
-    by !== "call" && loadPlotly(),
   ]);
   const [pies, roofline] = charts || [];
   return [controls(parameters, capture), !compares && pies, rows, roofline];

@@ -2,7 +2,6 @@
 
 import { picked } from "../address.js";
 import { get } from "../api.js";
-import { loadPlotly } from "../chart.js";
 import { choice, count, entry, orDefault } from "../controls.js";
 import { atEnd, bar, card, columns, el, hint, problem, prose, row, tile, warning } from "../dom.js";
 import { downloadLink } from "../download.js";
@@ -34,7 +33,6 @@ export default async function predict(parameters, capture) {
     get("case"),
     attempted("predict", wanted),
     capture.kernels && capture.steps && attempted("whatif", { set }),
-    loadPlotly(),
   ]);
   const sized = target.ttft_ms && target.tpot_ms && searched({ ...wanted, ...target });
   const [curve, frontier, points] = [found.curve, sized?.rows, replayed?.points].map(

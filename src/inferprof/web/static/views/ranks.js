@@ -2,7 +2,6 @@
 
 import { isOn, picked, to } from "../address.js";
 import { get } from "../api.js";
-import { loadPlotly } from "../chart.js";
 import { checkbox, narrowing } from "../controls.js";
 import { atEnd, card, columns, el, empty, hint, loadedCard, prose, row } from "../dom.js";
 import { downloadLink } from "../download.js";
@@ -35,7 +34,6 @@ export default async function ranks(_, capture) {
     isOn("critical") || !isLarge
       ? paged("critical-path", selection, pathTable).catch((error) => hint(prose(error.message)))
       : null,
-    loadPlotly(),
   ]);
   const timed = times.filter((each) => each.busy_us != null);
   return [

@@ -2,7 +2,6 @@
 
 import { parameters, to } from "../address.js";
 import { get } from "../api.js";
-import { loadPlotly } from "../chart.js";
 import { colour } from "../colours.js";
 import { around } from "../details.js";
 import {
@@ -46,7 +45,6 @@ export default async function requests(wanted, capture) {
   const [{ serving, histograms, gauges }, bars] = await Promise.all([
     get("load"),
     loadedCard("Waterfall", paged("requests", {}, waterfall)),
-    loadPlotly(),
   ]);
   const charts = await Promise.all([latencyCharts(histograms, serving), loadCharts(gauges)]);
   return [el("h1", "Requests"), summary(serving), bars, charts];

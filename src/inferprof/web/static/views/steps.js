@@ -2,7 +2,6 @@
 
 import { picked, to } from "../address.js";
 import { get } from "../api.js";
-import { loadPlotly } from "../chart.js";
 import { narrowing } from "../controls.js";
 import { around } from "../details.js";
 import {
@@ -57,7 +56,6 @@ export default async function steps(parameters, capture) {
       "Every step",
       paged("steps", selection, (page) => stepTable(page, order)),
     ),
-    loadPlotly(),
   ]);
   const controls = [
     narrowing("Rank", "rank", capture.ranks),
