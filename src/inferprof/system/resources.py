@@ -43,7 +43,7 @@ class Resources:
         return parse_bytes(self.memory_limit, "--memory-limit") // 10**6
 
     def pool_size(self, largest_bytes: int = 0) -> int:
-        """How many sources, of up to that size unpacked, can be read at once beside this process."""
+        """How many sources of up to that size, unpacked, can be read beside this process."""
         each_mb = _INTERPRETER_MB + _DATABASE_MB[1] + largest_bytes // _TEXT_BYTES_PER_MB_HELD
         return min(usable_cores(), (self._limit_mb - _INTERPRETER_MB) // each_mb)
 
