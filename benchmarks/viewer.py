@@ -102,7 +102,10 @@ _ONE_PART_MODEL = _MODEL | {
     "hybrid_override_pattern": "*-" * 36,
 }
 _ONE_PART_MODEL_ID = "benchmark/one-part-72"
-_OF_LAYERS = {name: _OF_KERNELS[name] for name in ("Model", "Kernels of one cell")}
+_OF_LAYERS = {
+    "Model": "/model",
+    "Kernels of one cell": "/operators?alone=1&by=call&filter=module==o_proj&filter=layer==6",
+}
 _FIRST_CLICKS = ("Steps", "Ranks", "Operators by type", "Timeline, all", "Predict", "Requests")
 _CHOOSING_MS = 1000
 _GO = """async (url) => {
