@@ -100,10 +100,15 @@ def tiny(folder: Path) -> None:
     folder.mkdir()
     for rank in range(100):
         inputs.write_kineto(folder / f"rank{rank}.json", 1, rank=rank, stacks=False, layers=1)
-    before = os.times()
-    cost = report(folder)
-    cpu_seconds = sum(os.times()[2:4]) - sum(before[2:4])
-    print(f"100 traces of 9 kernels\n  report, cold             {cost}  {cpu_seconds:.1f} s of CPU")
+    print("100 traces of 9 kernels")
+    cache = folder.with_name("tiny-cache")
+    for name, command in (
+        ("import, cold", lambda: inferprof("sql", folder, "SELECT 1", cache=cache)),
+        ("report, cold", lambda: report(folder)),
+    ):
+        before, cost = os.times(), command()
+        cpu_seconds = sum(os.times()[2:4]) - sum(before[2:4])
+        print(f"  {name:24} {cost}  {cpu_seconds:.1f} s of CPU")
 
 
 def main() -> None:
