@@ -1,3 +1,4 @@
+import errno
 import json
 import random
 from decimal import Decimal
@@ -8,8 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from inferprof.readers.chrome import automaton
 from inferprof.readers.chrome.automaton import Automaton
-from inferprof.readers.chrome.columns import Parser
+from inferprof.readers.chrome.columns import NAMES, Parser
 from inferprof.readers.chrome.scanner import scan_events
 
 AUTOMATON = Automaton()
@@ -108,3 +110,99 @@ def test_damaged_text_is_declined_or_read_as_the_general_parser_reads_it():
             assert in_order(found) == in_order(parser.events())
             accepted += 1
     assert 200 < accepted < 1000
+
+
+def parsed(text, shortest_frame_us=0):
+    parser = Parser(shortest_frame_us)
+    parser.add(b"[" + text + b"]")
+    return parser.events()
+
+
+def times_of(events):
+    return [row["start_ns"] for row in in_order(events)]
+
+
+def with_times(times):
+    return ",".join(f'{{"ph":"X","ts":{time}}}' for time in times).encode()
+
+
+@pytest.mark.parametrize(
+    ("form", "most_digits", "most_decimals"),
+    [("{}", 16, 3), ('"{}"', 16, 3), ("-{}", 16, 3), ("{}", 7, 6), ('"{}"', 12, 9)],
+)
+def test_times_of_any_length_are_those_that_decimal_reads(form, most_digits, most_decimals):
+    chance, times = random.Random(0), []
+    for _ in range(1000):
+        whole = chance.randrange(4 * 10 ** chance.randrange(most_digits))
+        decimals = "".join(chance.choices("0459", k=chance.randint(0, most_decimals)))
+        times.append(form.format(f"{whole}.{decimals}".rstrip(".")))
+    expected = [round(Decimal(time.strip('"')) * 1000) for time in times]
+    assert times_of(scanned(with_times(times))) == expected
+    assert times_of(parsed(with_times(times))) == expected
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        *("1." + "3" * 57, "0.390282366920938463463374607431768211456", "1e-2000000000"),
+        *("18446744073709551.617", "4611686018427388", "1e999", '"nan"', '"1.2.3"', '""', '"."'),
+    ],
+)
+def test_a_time_that_would_overflow_or_is_no_number_is_declined(written):
+    assert scanned(with_times(["1.7e15"] * 20)) is not None
+    assert scanned(with_times(["1.7e15"] * 20 + [written])) is None
+
+
+@pytest.mark.parametrize("start", ["1", '"1"'], ids=["doubles", "decimals"])
+@pytest.mark.parametrize("read", [scanned, parsed])
+def test_a_frame_is_short_by_its_rounded_duration(read, start):
+    frame = '{{"ph":"X","cat":"python_function","ts":{},"dur":{}}}'.format
+    text = ",".join([frame(start, each) for each in ("49.9994", "49.9995", "49.9996")] * 9)
+    found = read(text.encode(), 50)
+    assert ([row["duration_ns"] for row in in_order(found)], found.short_frames) == (
+        [50000] * 18,
+        9,
+    )
+
+
+@pytest.mark.parametrize("read", [scanned, parsed])
+@pytest.mark.parametrize("threads", [[1, 1.0, 2.5, -0.0, 0], [1.0, 1, 2.5, 0, -0.0]])
+def test_equal_numbers_are_one_label_whichever_comes_first(read, threads):
+    rows = in_order(read(text_of([{"tid": thread} for thread in threads])))
+    assert [row["tid"] for row in rows] == ["1", "1", "2.5", "0", "0"] * 12
+
+
+def test_names_that_differ_in_one_byte_or_in_length_are_told_apart():
+    names = ["x" * before + "y" + "x" * after for before in range(40) for after in range(40)]
+    names += ["x" * length for length in range(40)]
+    names += random.Random(0).choices(names, k=500)
+    text = ",".join(json.dumps({"name": name}) for name in names).encode()
+    column = scanned(text).shelves[-1].table["name"].chunk(0)
+    assert (column.to_pylist(), len(column.dictionary)) == (names, 1640)
+
+
+def test_the_last_of_a_repeated_key_counts_and_escapes_are_read():
+    event = rb'{"ph":"X","name":"long","ts":1234.5,"name":7,"ts":6,"cat":"cpu\u005fop"}'
+    _, operators, _ = scanned(b",".join([event] * 12)).shelves
+    assert {(row["name"], row["start_ns"]) for row in operators.table.to_pylist()} == {("7", 6000)}
+    assert scanned(b",".join([event] * 12 + [rb'{"ph":"X","t\u0073":1}'])) is None
+
+
+def test_nothing_remains_of_an_earlier_text():
+    full = text_of([{"name": "é", "tid": 1, "ts": 5, "args": {"a": 1}}] * 20)
+    # The densest events, in a buffer that goes on with others.
+    bare = b",".join([b'{"s":0}', *[b'{"":0}'] * 9] * 100)
+    for earlier in (full, full.replace(b"5", b"@"), full.replace(b"5", b'"x"'), full[:-9]):
+        scan_events(AUTOMATON, buffer := bytearray(earlier), len(earlier), 0)
+        buffer[:0] = bare + b","  # It could not grow if a view of it were left.
+        rows = in_order(scan_events(AUTOMATON, buffer, len(bare), 0))
+        assert rows == [dict.fromkeys(NAMES)] * 1000
+
+
+def test_text_is_declined_if_there_is_no_address_space_to_scan_it(monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    monkeypatch.setattr(automaton, "_untouched", refuse)
+    text = text_of([{"name": "k"}])
+    assert scan_events(Automaton(), text, len(text), 0) is None

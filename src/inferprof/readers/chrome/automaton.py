@@ -57,7 +57,11 @@ class Automaton:
         length = max(closing + 1 - start for start, closing in zip(starts, closings, strict=True))
         # The machine code checks nothing, and reads all lanes as far as the longest.
         assert len(starts) == LANES and 0 <= min(starts) <= max(starts) <= LONGEST_TEXT_BYTES
-        memory = self._memory_for(length)
+        try:
+            memory = self._memory_for(length)
+        except OSError:  # Under `ulimit -v` or strict overcommit, untouched memory counts too.
+            yield None
+            return
         content = memory.padded(np.frombuffer(text, np.uint8), max(starts) + length + PADDING_BYTES)
         texts = (content[start:] for start in starts)
         cursors = (lane * memory.lanes[0].size << grammar.CURSOR_SHIFT for lane in range(LANES))

@@ -32,6 +32,7 @@ _KINDS = (
 )
 _NO_EVENTS = pa.schema(zip(NAMES, _KINDS, strict=True)).empty_table()
 _ROWS_PER_BATCH = 4096
+_HALF_A_NANOSECOND_US = Decimal("0.0005")
 
 Label = str | int | float | None
 _Double = Annotated[float, msgspec.Meta(gt=-EXACT_DOUBLE_US, lt=EXACT_DOUBLE_US)]
@@ -95,7 +96,9 @@ class Parser:
         decoded = [
             e for e in self._decode(array) if e.cat not in ARROWS or e.ph not in ARROW_PHASES
         ]
-        shortest_us = self._shortest_frame_us
+        # What counts is the duration once it is rounded, as in the scanner.
+        least = self._shortest_frame_us - _HALF_A_NANOSECOND_US
+        shortest_us = least if self._exact else float(least)
         kept = [e for e in decoded if e.cat != FRAME or (e.dur or 0) >= shortest_us]
         self._short_frames += len(decoded) - len(kept)
         self._pending += kept
@@ -138,8 +141,15 @@ class Parser:
 def spelled(labels: Sequence[Label]) -> Any:
     with suppress(pa.ArrowException):
         return pa.array(labels, pa.string())
-    spellings = {label: None if label is None else str(label) for label in set(labels)}
+    spellings = {label: _spelling(label) for label in set(labels)}
     return pa.array(list(map(spellings.get, labels)), pa.string())
+
+
+def _spelling(label: Label) -> str | None:
+    """1.0 equals 1, so they must be spelled alike, whichever comes first."""
+    if isinstance(label, float) and label.is_integer():
+        return str(int(label))
+    return None if label is None else str(label)
 
 
 def raw(texts: list[Any]) -> Any:

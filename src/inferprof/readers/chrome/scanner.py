@@ -21,6 +21,8 @@ from inferprof.readers.columns.labels import nullable
 from inferprof.readers.columns.rows import from_arrow, to_arrow
 
 _FINEST_DECIMAL, _NANOSECOND_DECIMAL = pa.decimal128(37, 18), pa.decimal128(19, 3)
+_FITTING_DECIMAL = r"^-?\d{1,16}(\.\d{1,18})?([eE][-+]?[01]?\d)?$"
+"""Arrow wraps around on more digits, and reads beyond its table of powers on a larger exponent."""
 _START, _DURATION, _ARGS = map(FIELDS.index, ("ts", "dur", "args"))
 _decode_labels = msgspec.json.Decoder(list[columns.Label]).decode
 
@@ -122,9 +124,12 @@ def _rounded(texts: Any) -> Any:
     doubles = numbers.cast(pa.float64())
     microseconds = doubles.to_numpy(zero_copy_only=False)
     known = len(doubles) - doubles.null_count
-    if np.count_nonzero(np.abs(microseconds) < columns.EXACT_DOUBLE_US) == known:
+    # The general parser takes a time in quotes as a decimal.
+    if not is_quoted and np.count_nonzero(np.abs(microseconds) < columns.EXACT_DOUBLE_US) == known:
         return columns.from_doubles(microseconds)
     if np.count_nonzero(np.abs(microseconds) < columns.LATEST_US) < known:
+        raise _UnusualError
+    if not pc.all(pc.match_substring_regex(numbers, _FITTING_DECIMAL)).as_py():
         raise _UnusualError
     rounded = pc.round(numbers.cast(_FINEST_DECIMAL), 3).cast(_NANOSECOND_DECIMAL)
     return rounded.view(pa.decimal128(19, 0)).cast(pa.int64())
