@@ -18,6 +18,9 @@ _ANY = bytes(range(256))
 
 def skim(automaton: Automaton, args: Any, keys: tuple[str, ...]) -> list[Any] | None:
     """For each key, the JSON text of its value in each of the args. None if any is unusual."""
+    # There is room for the texts of so many keys, and the table takes a letter for a byte.
+    if len(keys) > len(grammar.FIELDS) or not "".join(keys).isascii():
+        return None
     offsets = np.frombuffer(args.buffers()[1], np.int32)[args.offset :][: len(args) + 1]
     edges = offsets[np.searchsorted(offsets, np.linspace(offsets[0], offsets[-1], LANES + 1))]
     if not np.diff(edges).all() or offsets[-1] > LONGEST_TEXT_BYTES:
