@@ -17,6 +17,8 @@ HEAD_BYTES = 128 * 2**10
 BLOCK_BYTES = 2**20
 MAX_EXPANSION = 400
 """Real traces shrink 10 to 40 times; a file of one repeated byte, 1,000 times."""
+_LEAST_FILL_BYTES = BLOCK_BYTES // 4
+"""A gzip file may have a member for each event, and one event shows no place to cut."""
 _ALWAYS_ALLOWED_BYTES = 256 * 2**20
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_WINDOW = 16 + isal_zlib.MAX_WBITS
@@ -83,12 +85,15 @@ class File:
 
     @contextmanager
     def filling(self, advance: Advance) -> Iterator[Fill]:
-        """The same blocks. A plain file's go straight to where they are wanted, without a copy."""
+        """The same content. A plain file's goes straight to where it is wanted, without a copy."""
 
         def copy(buffer: bytearray, at: int) -> int:
-            block = next(filter(None, blocks), b"")
-            buffer[at : at + len(block)] = block
-            return len(block)
+            end = at
+            for block in blocks:
+                buffer[end : end + len(block)] = block
+                if (end := end + len(block)) - at >= _LEAST_FILL_BYTES:
+                    break
+            return end - at
 
         def read(buffer: bytearray, at: int) -> int:
             buffer += bytes(max(at + BLOCK_BYTES - len(buffer), 0))
