@@ -316,3 +316,13 @@ def test_a_capture_trace_lends_shapes_from_another_folder_and_alone_says_what_it
     first = inferprof.open(tmp_path).calls(sort="start_us", top=1)
     assert picked(first, "input_shapes") == [("4,8;8,16",)]
     assert "graph_capture_alone" in codes(inferprof.open(tmp_path / "graphs"))
+
+
+def test_a_kernel_of_absurd_length_is_left_out_but_its_replay_is_of_the_same_graph(opened):
+    trace = Kineto()
+    for start, middle_us in ((0, 1), (100, 4 * 10**9)):
+        replay = trace.launch(start, "cudaGraphLaunch")
+        for place, (name, length) in enumerate(zip("abc", (1, middle_us, 1), strict=True)):
+            trace.kernel(name, start + 10 + place, length, by=replay)
+    found = opened(trace).sql("FROM kernels WHERE launch_ns = 100000 ORDER BY start_ns")
+    assert picked(found, "name", "graph", "graph_position") == [("a", 0, 0), ("c", 0, 2)]

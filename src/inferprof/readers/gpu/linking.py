@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from inferprof.capture.intervals import Integers
 from inferprof.readers.base import LONGEST_KERNEL_NS, Part
 from inferprof.readers.columns import Flags
 from inferprof.readers.columns.labels import Labels
@@ -11,14 +12,15 @@ from inferprof.readers.columns.lookups import distinct
 from inferprof.readers.columns.rows import Column, filled, name_columns
 from inferprof.readers.columns.storing import write_columns
 from inferprof.readers.gpu import gaps, graphs, replays
-from inferprof.readers.gpu.activity import Activity
+from inferprof.readers.gpu.activity import Activity, DeviceWork
 from inferprof.readers.gpu.collectives import collective_columns
-from inferprof.readers.gpu.launches import are_launches, launches_of
+from inferprof.readers.gpu.launches import Launches, are_launches, launches_of
 from inferprof.readers.gpu.names import short_name
 from inferprof.readers.gpu.operators import Descriptions, describe
 from inferprof.readers.gpu.synchronisations import write_waits
 from inferprof.readers.kernels import steps
 from inferprof.readers.kernels.classes import class_of
+from inferprof.readers.kernels.mark import Marks
 from inferprof.readers.kernels.marks import find_marks
 from inferprof.readers.kernels.work import Work
 
@@ -41,28 +43,50 @@ def link(
     plausible = work.duration_ns <= LONGEST_KERNEL_NS
     part.warn_of_absurd_kernels(int((~plausible).sum()))
     marks = find_marks(part, activity.ranges)
-    described = describe(activity.operators, activity.span_args, launches.operator_id)
-    calls = launches.operator_id
-    if lent := graphs.recover_operators(part, captures, work, launches, marks):
-        described, calls = _with_lent(described, lent.described), filled(lent.call, calls)
-    recorded = vars(work) | vars(launches) | replays.places(work, launches) | {"call": calls}
-    work, launches, described = work[plausible], launches[plausible], described[plausible]
+    described, calls = _operators(part, activity, launches, captures, marks)
+    places = {"call": calls, **replays.places(work, launches)}
+    # Only now, as a replay that lacked a kernel would be taken for another graph.
+    if not plausible.all():
+        work, launches, described = work[plausible], launches[plausible], described[plausible]
+        places = {name: column[plausible] for name, column in places.items()}
+
     labels = _classify(part, work.name, described.operator, work.is_copy)
-    times = (work.start_ns, work.duration_ns, launches.launch_ns, launches.launch_ns)
-    labelled = Work(work.id, work.rank, work.device, *times, work.name, *labels.values())
-    kept = slice(None) if plausible.all() else plausible
-    columns: dict[str, Column] = {name: column[kept] for name, column in recorded.items()}
-    columns |= vars(described) | labels | steps.place(part, labelled, marks, work.name)
+    columns: dict[str, Column] = vars(work) | vars(launches) | vars(described) | places | labels
+    columns |= steps.place(part, _for_steps(work, launches, labels), marks, work.name)
     columns |= collective_columns(activity, work, launches, described, labels["kind"])
     write_columns(part, "kernels", columns, _FULL)
+
     gaps.find_blind_spots(part, activity.calls, is_launch, work, launches)
     await_spans()
     write_waits(part, activity)
 
 
-def _with_lent(own: Descriptions, lent: Descriptions) -> Descriptions:
+def _operators(
+    part: Part, activity: Activity, launches: Launches, captures: graphs.CaptureTraces, marks: Marks
+) -> tuple[Descriptions, Integers]:
+    """Each kernel's operator and `call`: those that a graph's capture lends, or its launch's."""
+    own = describe(activity.operators, activity.span_args, launches.operator_id)
+    if not (lent := graphs.recover_operators(part, captures, activity.work, launches, marks)):
+        return own, launches.operator_id
     rows = np.arange(len(own))
-    return Descriptions.joined([own, lent])[np.where(lent.operator.known, rows + len(own), rows)]
+    rows[lent.described.operator.known] += len(own)
+    return Descriptions.joined([own, lent.described])[rows], filled(lent.call, launches.operator_id)
+
+
+def _for_steps(work: DeviceWork, launches: Launches, labels: dict[str, Labels]) -> Work:
+    return Work(
+        id=work.id,
+        rank=work.rank,
+        device=work.device,
+        start_ns=work.start_ns,
+        duration_ns=work.duration_ns,
+        launch_ns=launches.launch_ns,
+        deciding_ns=launches.launch_ns,
+        name=work.name,
+        type=labels["type"],
+        kernel_class=labels["class"],
+        kind=labels["kind"],
+    )
 
 
 def _classify(part: Part, names: Labels, operators: Labels, is_copy: Flags) -> dict[str, Labels]:
