@@ -326,3 +326,12 @@ def test_a_kernel_of_absurd_length_is_left_out_but_its_replay_is_of_the_same_gra
             trace.kernel(name, start + 10 + place, length, by=replay)
     found = opened(trace).sql("FROM kernels WHERE launch_ns = 100000 ORDER BY start_ns")
     assert picked(found, "name", "graph", "graph_position") == [("a", 0, 0), ("c", 0, 2)]
+
+
+@pytest.mark.parametrize("lengths", [(0, 4), (4, 0)])
+def test_a_driver_call_within_either_of_two_launches_that_tie_lost_no_kernel(opened, lengths):
+    trace = Kineto().event("cuda_driver", "cuLaunchKernel", 11, 1, correlation=9)
+    for number, length in enumerate(lengths, 1):
+        trace.event("cuda_runtime", "cudaLaunchKernel", 10, length, correlation=number)
+        trace.kernel("k", 20 + number, 1, by=number)
+    assert "kernels_missing" not in codes(opened(trace))

@@ -65,6 +65,8 @@ def _launches_without_kernels(calls: Calls, is_launch: Flags) -> Calls:
     # A launch runs nothing while a graph is captured, nor does a driver call within a launch.
     edges, launches = calls[calls.name.match("(Begin|End)Capture")], calls[is_launch]
     edge = latest((edges.rank, edges.start_ns), (empty.rank, empty.start_ns))
+    # Whole microseconds make launches begin together. Of those, `latest` takes the last.
+    launches = launches[ordered(launches.start_ns, launches.duration_ns)]
     of_launches, of_empty = threads_of(launches, empty)
     around = latest((of_launches, launches.start_ns), (of_empty, empty.start_ns))
     is_captured = picked(edges.name.match("Begin"), edge)
