@@ -1,7 +1,9 @@
+import pytest
 from support.ascend import write_database
 from support.kineto import codes, picked
 
 import inferprof
+from inferprof.errors import InputError
 
 ACTIVITY = "CUPTI_ACTIVITY_KIND_"
 TENSORRT_LLM_STEP = "[Executor] _forward_step 9: 0 ctx reqs, 0 ctx tokens, 2 gen reqs"
@@ -52,3 +54,33 @@ def test_kernels_need_no_process_and_one_without_an_end_is_counted_as_lost(tmp_p
     profile = inferprof.open(write_database(tmp_path / "report", tables))
     assert picked(profile.ops(), "type", "total_us") == [("k", 2)]
     assert codes(profile)["events_lost"] == 1
+
+
+def one_launch(path, kernel="k", **ends):
+    """In a step and an operator, during a session that has a date."""
+    ends = {"step": 50, "operator": 40, "call": 30} | ends
+    thread, launch = {"globalTid": 5}, {"correlationId": 1, "nameId": ("cudaLaunchKernel",)}
+    ran = {"start": 900, "end": 950, "correlationId": 1, "shortName": (kernel,)}
+    texts = {"step": "step[DECODE bs=2]", "operator": "aten::mm, op_id = 4"}
+    tables = {
+        f"{ACTIVITY}KERNEL": [ran],
+        f"{ACTIVITY}RUNTIME": [{"start": 20, "end": ends["call"], **thread, **launch}],
+        "NVTX_EVENTS": [
+            {"start": 10, "end": ends[kind], **thread, "text": text, "eventType": 59}
+            for kind, text in texts.items()
+        ],
+        "TARGET_INFO_SESSION_START_TIME": [{"utcEpochNs": 17 * 10**17}],
+    }
+    return write_database(path, tables)
+
+
+@pytest.mark.parametrize("span", ["step", "operator", "call"])
+def test_a_span_whose_end_overflows_is_refused(tmp_path, span):
+    with pytest.raises(InputError, match=r"report has values .* a time overflows"):
+        inferprof.open(one_launch(tmp_path / "report", **{span: 2**63 - 1}))
+
+
+def test_a_collective_has_its_operator_and_its_step(tmp_path):
+    profile = inferprof.open(one_launch(tmp_path / "report", "ncclDevKernel_AllReduce"))
+    found = picked(profile.sql("FROM kernels"), "operation", "operator", "step", "duration_ns")
+    assert found == [("all_reduce", "aten::mm", 0, 50)]

@@ -4,6 +4,7 @@ import pytest
 from support.kineto import Kineto, codes, picked
 
 import inferprof
+from inferprof.errors import InputError
 
 BF16 = "c10::BFloat16"
 DECODE_4 = "execute_context_0(0)_generation_4(4)"
@@ -335,3 +336,10 @@ def test_a_driver_call_within_either_of_two_launches_that_tie_lost_no_kernel(ope
         trace.event("cuda_runtime", "cudaLaunchKernel", 10, length, correlation=number)
         trace.kernel("k", 20 + number, 1, by=number)
     assert "kernels_missing" not in codes(opened(trace))
+
+
+def test_a_step_that_its_draft_makes_too_long_for_64_bits_is_refused(opened):
+    far_us = 4 * 10**15  # The step lasts three times this: 1.2e19 ns.
+    trace = Kineto().range("draft", -far_us, 5).range("step[DECODE bs=1]", far_us, far_us)
+    with pytest.raises(InputError, match=r"trace\.json has values .* a time overflows"):
+        opened(trace.kernel("a", 5, 1, at=2))

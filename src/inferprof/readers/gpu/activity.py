@@ -13,7 +13,7 @@ from inferprof.readers.columns.gathering import fetched
 from inferprof.readers.columns.labels import Labels
 from inferprof.readers.columns.rows import Rows, from_arrow, name_columns
 from inferprof.readers.kernels.marks import written_ranges
-from inferprof.readers.kernels.spans import Spans
+from inferprof.readers.kernels.spans import Spans, refuse_overflow
 
 _ARGS_PER_FETCH = 2**15
 
@@ -78,7 +78,7 @@ def activity_in_sql(part: Part, waits: str | None = None) -> Activity:
 
     Spans must be written already.
     """
-    return Activity(
+    activity = Activity(
         fetched(DeviceWork, part, "FROM device_work"),
         fetched(Calls, part, "SELECT *, 'api' AS category FROM api_calls"),
         fetched(Spans, part, "FROM operators"),
@@ -86,6 +86,9 @@ def activity_in_sql(part: Part, waits: str | None = None) -> Activity:
         fetched(Waits, part, waits) if waits else None,
         span_args=partial(_operators_args, part),
     )
+    for spans in (activity.calls, activity.operators, activity.ranges):
+        refuse_overflow(spans)
+    return activity
 
 
 def _operators_args(part: Part, ids: Integers) -> Iterator[tuple[Integers, Any]]:

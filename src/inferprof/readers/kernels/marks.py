@@ -15,7 +15,7 @@ from inferprof.readers.columns.lookups import groups, latest, ordered
 from inferprof.readers.columns.rows import picked
 from inferprof.readers.kernels.annotations import Annotation, parse
 from inferprof.readers.kernels.mark import Mark, Marks
-from inferprof.readers.kernels.spans import Spans
+from inferprof.readers.kernels.spans import Spans, refuse_overflow
 from inferprof.readers.kernels.speculation import DRAFT_FRAME, DRAFT_RANGE, join_rounds
 
 MARKING_FRAME = rf"/(gpu_worker|worker|worker_v1)\.py\(\d+\): execute_model$|{DRAFT_FRAME}"
@@ -47,6 +47,7 @@ def find_marks(part: Part, ranges: Spans) -> Marks:
     """
     marking = ranges.category.among("range") & ranges.name.match(f"{STEP_RANGE}|{DRAFT_RANGE}")
     ranges = ranges[marking | ranges.category.among("python")]
+    refuse_overflow(ranges)
     ranges = ranges[ordered(ranges.start_ns, -ranges.duration_ns)]
     drafts = ranges.name.match(f"{DRAFT_RANGE}|{DRAFT_FRAME}")
     preference = np.select(

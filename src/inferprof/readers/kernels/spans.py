@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
+import duckdb
+
 from inferprof.capture.intervals import Integers
 from inferprof.readers.columns.labels import Labels
 from inferprof.readers.columns.lookups import distinct
@@ -22,6 +24,14 @@ class Spans(Rows):
     @property
     def end_ns(self) -> Integers:
         return self.start_ns + self.duration_ns
+
+
+def refuse_overflow(spans: Spans) -> None:
+    """NumPy wraps around where SQL fails. The importer reports SQL's error with the file's name."""
+    start_ns, end_ns = spans.start_ns, spans.end_ns
+    reach_ns = int(end_ns.max()) - int(start_ns.min()) if len(spans) else 0
+    if reach_ns >= 2**63 or (end_ns < start_ns).any():
+        raise duckdb.DataError("a time overflows.")
 
 
 def threads_of(*spans: Spans) -> list[Integers]:
