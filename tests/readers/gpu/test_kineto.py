@@ -5,6 +5,8 @@ from support.kineto import Kineto, codes, picked
 
 import inferprof
 from inferprof.errors import InputError
+from inferprof.readers import files
+from inferprof.readers.chrome import segments, spool
 
 BF16 = "c10::BFloat16"
 DECODE_4 = "execute_context_0(0)_generation_4(4)"
@@ -343,3 +345,18 @@ def test_a_step_that_its_draft_makes_too_long_for_64_bits_is_refused(opened):
     trace = Kineto().range("draft", -far_us, 5).range("step[DECODE bs=1]", far_us, far_us)
     with pytest.raises(InputError, match=r"trace\.json has values .* a time overflows"):
         opened(trace.kernel("a", 5, 1, at=2))
+
+
+def test_links_reach_across_pieces_whose_columns_are_constant_until_the_last(opened, monkeypatch):
+    for module, name in ((files, "BLOCK_BYTES"), (segments, "SEGMENT_BYTES")):
+        monkeypatch.setattr(module, name, 1000)
+    monkeypatch.setattr(spool, "_PIECE_BYTES", 1)
+    trace = Kineto()
+    launches = [trace.launch(10 * step + 2) for step in range(30)]
+    for step, launch in enumerate(launches):
+        trace.range(DECODE_4, 10 * step, 9).operator("aten::mm", 10 * step + 1, 5, [[step]])
+        trace.kernel("k", 500 + step, 1, by=launch, stream=9 if step == 29 else 7)
+    found = opened(trace).sql("FROM kernels ORDER BY start_ns")
+    assert picked(found, "step", "input_shapes", "launch_ns", "duration_ns", "stream") == [
+        (step, str(step), 10_000 * step + 2000, 1000, 9 if step == 29 else 7) for step in range(30)
+    ]
