@@ -2,6 +2,8 @@
 
 import csv
 import re
+import tomllib
+from importlib.resources import files
 from threading import Event
 
 import pytest
@@ -13,6 +15,7 @@ from support.viewer import running
 
 import inferprof
 from inferprof.limits.target import Target
+from inferprof.views.modules.names import MODULES
 from inferprof.web.workspace import Workspace
 
 LAYERS = 4
@@ -80,6 +83,20 @@ def test_from_the_overview_to_a_layer_its_kernels_and_the_timeline(page, viewer)
     rows = csv.DictReader(download.value.path().read_text().splitlines())
     # Kernels follow each other without a gap.
     assert sum(float(row["total_us"]) for row in rows) == pytest.approx((last - first) / 1000)
+
+
+def test_the_timeline_s_legend_names_the_modules_and_no_two_share_a_colour(page, viewer):
+    page.goto(f"{viewer}/timeline?from=1300000&to=1500000")
+    modules = page.locator(".keys .legend", has_text="Modules").locator("span")
+    expect(modules).to_contain_text(["all_reduce", "gate_up_proj", "o_proj"])
+    expect(modules.filter(has_text="layer")).to_have_count(0)
+    rules = tomllib.loads((files("inferprof.readers.kernels") / "classes.toml").read_text())
+    shades = """async (names) => {
+        const { colour, resolved } = await import("/static/colours.js");
+        return names.map((name) => resolved(colour(name)));
+    }"""
+    for names in ({rule["class"] for rule in rules["rule"]} | {"other"}, MODULES):
+        assert len(set(page.evaluate(shades, list(names)))) == len(names)
 
 
 def test_a_finding_marks_the_row_that_it_means(page, viewer):

@@ -187,6 +187,7 @@ function keys(tracks) {
     "The step waits for": named("path", (mark) => mark.class).sort(),
     Requests: activities,
     Steps: named("step", (mark) => (mark.class === "other" ? [] : mark.class)),
+    Modules: named("model", (mark) => (mark.class === "layer" ? [] : mark.class)).sort(),
     Kernels: named("kernel", (mark) => mark.class ?? "other").sort(),
   };
   return Object.entries(groups).map(
