@@ -244,6 +244,31 @@ def test_a_prediction_is_shown_while_the_layouts_are_searched(page, model, monke
     assert asked_ms == [50, 0.001]
 
 
+def test_a_late_what_if_does_not_make_the_page_miss_its_search(page, viewer, monkeypatch):
+    may_answer = Event()
+
+    def held_search(**case):
+        if case["tpot_ms"] < 1:
+            may_answer.wait(60)
+        return inferprof.size(**case)
+
+    monkeypatch.setattr("inferprof.web.routes.predict.size", held_search)
+    page.goto(f"{viewer}/predict?ttft_ms=1000&tpot_ms=50")
+    found = card(page, "Deployments that meet the target")
+    expect(found).to_contain_text("vllm serve")
+    late = []
+    page.route("**/api/whatif?*", lambda route: late.append(route), times=1)
+    page.get_by_label("Other chip").select_option("b200")
+    page.get_by_label("Other chip").select_option("")
+    page.get_by_label("Target TPOT").fill("0.001")
+    page.keyboard.press("Enter")
+    expect(found).to_contain_text("Searching")
+    with page.expect_event("requestfinished", lambda request: "whatif?" in request.url):
+        late[0].continue_()
+    may_answer.set()
+    expect(found).to_contain_text("TPOT is in the way")
+
+
 def test_the_live_page_follows_the_server(page):
     history = [{"time_s": 10, "running": 3, "tpot_ms": 20.0, "verdict": "Keeping up."}]
     with running(Workspace("", None, tokenizer="none", live=history)) as url:

@@ -29,11 +29,14 @@ export default async function predict(parameters, capture) {
     ["ttft_ms", "tpot_ms"].map((name) => [name, parameters.get(name)]),
   );
   const set = askedChanges();
+  const address = location.href;
   const [usual, found, replayed] = await Promise.all([
     get("case"),
     attempted("predict", wanted),
     capture.kernels && capture.steps && attempted("whatif", { set }),
   ]);
+  // The user has moved on, and the search for the newer page must remain the wanted one.
+  if (location.href !== address) return null;
   const sized = target.ttft_ms && target.tpot_ms && searched({ ...wanted, ...target });
   const [curve, frontier, points] = [found.curve, sized?.rows, replayed?.points].map(
     (each) => each ?? [],
