@@ -183,3 +183,10 @@ def test_a_selector_that_matches_nothing_exits_2_naming_what_is_there(cli, new, 
     run = cli("ops", new, *arguments)
     assert (run.status, run.out) == (2, "")
     assert named in run.err
+
+
+def test_types_are_matched_across_levels_though_collectives_have_a_unit_in_both(shared_data):
+    old, new = (inferprof.open(shared_data / f"ascend/csv-level{n}-2rank") for n in (0, 1))
+    for profile, baseline in ((new, old), (old, new)):
+        rows = [row for row in profile.ops(baseline=baseline) if row["type"] == "TransData"]
+        assert [(row["count"], row["diff_count"]) for row in rows] == [(114, 0)]

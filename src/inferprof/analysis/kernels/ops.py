@@ -54,7 +54,9 @@ def ops(views: Views, by: str, wanted: KernelQuery, baseline: Views | None = Non
 
 
 def _records(views: Views, key: str) -> bool:
-    return bool(views.value(f"SELECT count({key}) FROM kernel_group_limits"))
+    """Compute kernels tell, since collectives have a unit even at Level0."""
+    query = f"SELECT count({key}) FROM kernel_group_limits GROUP BY kind = 'compute'"
+    return bool(views.value(f"{query} ORDER BY kind = 'compute' DESC LIMIT 1"))
 
 
 def _groups(views: Views, keys: Cells, wanted: KernelQuery) -> str:
