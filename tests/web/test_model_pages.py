@@ -8,7 +8,8 @@ from threading import Event
 
 import pytest
 from playwright.sync_api import expect
-from support.layers import ALL_REDUCE, ATTENTION, MLP, gemm, numbered, write_replays
+from support.kineto import Kineto
+from support.layers import ALL_REDUCE, ATTENTION, GEMM, MLP, gemm, numbered, write_replays
 from support.limits import H100, step_name, toy_model
 from support.pages import card, link, settled, tile
 from support.viewer import running
@@ -136,6 +137,10 @@ def test_the_ranks_page_shows_who_waits(page, viewer):
     waiting = page.get_by_title("rank 0 waited 120.00 µs for rank 1")
     expect(waiting).to_be_visible()
     expect(page.locator(".legendtext")).to_have_text(["all_reduce", "the link's limit"])
+    with page.expect_download() as download:
+        page.get_by_label("Download Bus bandwidth against size").click()
+    heading = download.value.path().read_text().splitlines()[0]
+    assert heading == '"series","Size in bytes","Bus bandwidth in GB/s","description"'
     # 4 tokens of 1,000 numbers of 2 bytes.
     expect(row_of(card(page, "Collectives"), "all_reduce")).to_contain_text("8 kB")
     # Eight all-reduces in each of three steps take 9 us, and on rank 0 half of them 10 more.
@@ -167,6 +172,20 @@ def test_a_change_to_the_capture_is_drawn_beside_it(page, viewer):
     expect(page.locator(".legendtext")).to_have_text(
         ["this deployment", "measured, decode only", "with the change"]
     )
+
+
+def test_the_what_if_says_when_its_rows_overlap(page, viewer, tmp_path):
+    caption = "the modules add up to more than the whole step"
+    page.goto(f"{viewer}/predict")
+    expect(row_of(card(page, "What if, on run"), "whole step")).to_be_visible()
+    expect(card(page, "What if, on run")).not_to_contain_text(caption)
+    trace = Kineto(deviceProperties=[H100]).range(step_name(contexts=[500] * 4), 0, 200)
+    trace.kernel(GEMM, 20, 100, at=5, stream=7).kernel(ALL_REDUCE[0], 60, 100, at=10, stream=8)
+    profile = inferprof.open(trace.save(tmp_path / "t.json"))
+    with running(Workspace("run", profile, tokenizer="none")) as url:
+        page.goto(f"{url}/predict")
+        expect(row_of(card(page, "What if, on run"), "whole step")).to_contain_text("140.00 µs")
+        expect(card(page, "What if, on run")).to_contain_text(caption)
 
 
 def test_a_layer_of_a_pipeline_takes_what_it_takes_on_its_own_stage(tmp_path):
@@ -210,11 +229,14 @@ def test_without_a_capture_it_opens_the_predict_page(page, model):
         load = {"concurrency": 8, "input_len": 1024, "output_len": 256}
         (printed,) = inferprof.predict(model=model, chip="h100", **load)
         expect(tile(page, "Output tokens/s")).to_have_text(f"{printed['output_tokens_per_s']:,.0f}")
+        trade_off = card(page, "Throughput against speed")
+        expect(trade_off).not_to_contain_text("frontier")
         page.get_by_label("Target TTFT").fill("1")
         page.get_by_label("Target TPOT").fill("50")
         page.get_by_label("Target TTFT").fill("1000")
         page.keyboard.press("Enter")
         expect(card(page, "Deployments that meet the target")).to_contain_text("vllm serve")
+        expect(trade_off).to_contain_text("the frontier has the most clients that meet the target")
         link(page, "Planner").click()
         expect(tile(page, "Plan")).to_be_visible()
 
