@@ -95,6 +95,42 @@ def test_the_bars_of_requests_can_be_downloaded(page, recording):
     assert {"prefill", "decode"} <= {row["activity"] for row in downloaded("Where its time went")}
 
 
+def first_line(page, title):
+    with page.expect_download() as download:
+        page.get_by_label(f"Download {title}").click()
+    return next(csv.reader(download.value.path().read_text("utf-8").splitlines()))
+
+
+CHART_COLUMNS = {
+    "requests": {
+        "Distribution of TPOT": ["TPOT in ms", "requests"],
+        "Load over time": ["Time in s", "requests"],
+        "KV cache use over time": ["Time in s", "Share"],
+    },
+    "steps": {"Step time against batch size": ["Tokens in the batch", "Step time in ms"]},
+    "operators": {
+        "Share by type": ["Time in us"],
+        "Roofline": ["Work per byte moved (FLOP/B)", "FLOP/s"],
+    },
+}
+
+
+@pytest.mark.parametrize("path", CHART_COLUMNS)
+def test_a_chart_s_download_names_its_figures_and_their_units(page, recording, path):
+    page.goto(f"{recording}/{path}")
+    for title, names in CHART_COLUMNS[path].items():
+        assert first_line(page, title) == ["series", *names, "description"]
+
+
+def test_a_page_keeps_its_tables_and_numbers_if_plotly_does_not_load(browser, recording):
+    with browser.new_page() as page:
+        page.route("**/plotly.min.js", lambda route: route.abort())
+        page.goto(f"{recording}/steps")
+        expect(page.get_by_role("alert")).to_have_text("The charts did not load. Reload the page.")
+        expect(card(page, "Every step")).to_contain_text("decode")
+        assert "Step time in ms" in first_line(page, "Step time against batch size")
+
+
 def test_a_figure_is_rounded_as_the_commands_round_it(page, recording):
     page.goto(f"{recording}/overview")
     written = page.evaluate("async () => (await import('/static/format.js')).microseconds(903.515)")

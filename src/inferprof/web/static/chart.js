@@ -2,7 +2,7 @@
 
 import { go } from "./address.js";
 import { resolved } from "./colours.js";
-import { el, slug } from "./dom.js";
+import { el, problem, slug } from "./dom.js";
 import { downloadLink } from "./download.js";
 import { timeUnit } from "./format.js";
 
@@ -51,7 +51,7 @@ export function logAxis(values, written = String) {
  * zoom and its hidden series if its figures are the same, or if it has a `uirevision`.
  */
 export async function chart(description, traces, layout) {
-  await loadPlotly();
+  const failure = await loadPlotly().then(() => null, problem);
   const style = `height: ${layout.height}px`;
   const id = slug(`chart-${description}`);
   const node = el("plot-chart", { id, role: "img", "aria-label": description, style });
@@ -59,15 +59,15 @@ export async function chart(description, traces, layout) {
   Object.assign(node, { figure: { traces, layout, words: JSON.stringify([traces, layout]) } });
   return el(
     "div.chart",
-    node,
+    failure ?? node,
     downloadLink(description, () => pointsOf(traces, layout)),
   );
 }
 
-/** An axis without a title names its `column`. Its `unit` is that of its ticks, unless given. */
+/** An axis's `column` is its title, and its `unit` that of its ticks, unless given. */
 function pointsOf(traces, { xaxis = {}, yaxis = {} }) {
   const heading = (name, axis) =>
-    [axis.title ?? axis.column ?? name, axis.unit ?? axis.ticksuffix]
+    [axis.column ?? axis.title ?? name, axis.unit ?? axis.ticksuffix]
       .filter(Boolean)
       .join(" in ")
       .replace(/ +/g, " ");

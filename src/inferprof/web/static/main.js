@@ -25,7 +25,7 @@ const LONGEST_WAIT_FOR_PLOTLY_MS = 750;
 
 const [nav, main, aside] = ["nav", "main", "aside"].map((tag) => document.querySelector(tag));
 // Nothing answers a click while Plotly starts, so the first page waits for it, but not for a slow
-// connection. If it fails to load, the first page with a chart says so.
+// connection. If it fails to load, each chart says so in its place.
 const plotlyStarted = Promise.race([
   loadPlotly().catch(() => {}),
   new Promise((done) => setTimeout(done, LONGEST_WAIT_FOR_PLOTLY_MS)),

@@ -34,9 +34,10 @@ function histogram(metric, bins) {
     hovertext: bins.map(described),
     marker: { color: resolved("var(--blue)"), line: { width: 0 } },
   };
+  const unit = axis.ticksuffix.trim();
   return chart(`Distribution of ${label(metric)}`, [trace], {
     height: 170,
-    xaxis: { title: axis.ticksuffix.trim(), nticks: 5, tickangle: 0 },
+    xaxis: { title: unit, column: label(metric), unit, nticks: 5, tickangle: 0 },
     yaxis: { title: "requests", ...wholeNumbers(trace.y) },
   });
 }
