@@ -12,7 +12,8 @@ _OF_KERNELS = {
     "last_ns": "max(start_ns + duration_ns)",
     "total_ns": "sum(duration_ns)::BIGINT",
     "operations": "list(DISTINCT operation) FILTER (operation NOT NULL)",
-    "all_reduce_ranks": "mode(group_size) FILTER (operation = 'all_reduce')",
+    "all_reduce_ranks": """mode(group_size ORDER BY group_size DESC)
+        FILTER (operation = 'all_reduce')""",
 }
 _OF_STEPS = {
     "first_step": "min(step)",

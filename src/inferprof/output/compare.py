@@ -12,7 +12,7 @@ Fields = Mapping[str, Any]
 
 _LEVELS = {
     "request": "Requests (mean)",
-    "step": "Steps (mean, at matching batches)",
+    "step": "Steps (mean on the slowest rank, at matching batches)",
     "stage": "Stages (per step)",
     "module": "Modules (per step)",
     "operator": "Operators (per step)",

@@ -199,6 +199,14 @@ def test_overlapping_kernels_save_no_more_than_the_time_there_is(path):
     assert savings(trace.save(path)) == {"conversions": 100}
 
 
+def test_conversions_are_counted_and_timed_on_the_mean_device(tmp_path):
+    for rank in (0, 1):
+        trace = Kineto().kernel("cast", 0, 100 + 20 * rank).kernel("cast", 200, 50)
+        trace.save(tmp_path / f"rank{rank}.json")
+    evidence = found(tmp_path)["conversions"]["evidence"]
+    assert (evidence["calls"], evidence["total_us"]) == (2, 160)
+
+
 def test_a_findings_command_runs_as_printed(cli, tmp_path):
     path = one_call(tmp_path / "it's $(here).json", "aten::silu", "silu", [[10_000_000]], 400)
     (finding,) = cli("report", path, "--chip", toy_chip(tmp_path), "--format", "json").json[

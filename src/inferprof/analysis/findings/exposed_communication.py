@@ -8,7 +8,7 @@ from inferprof.analysis.findings.pipeline_bubble import bubble_us
 from inferprof.analysis.findings.run import Run, total
 from inferprof.analysis.findings.straggler import straggler
 from inferprof.text.durations import duration
-from inferprof.views.ranks.rows import collective_times, collective_waits
+from inferprof.views.ranks.rows import collective_times, collective_waits, has_several_ranks
 from inferprof.views.target.layout import rank_layouts
 
 _SHARE = 0.1
@@ -33,6 +33,8 @@ def exposed_communication(run: Run) -> Iterator[Finding]:
     detail = f"For {duration(exposed_us)}, {share:.0%} of the time, nothing else ran."
     if between_us := bubble_us(run):
         detail += f" Of that, {duration(between_us)} is part of the pipeline's bubble."
+    elif waiting_us is None and has_several_ranks(run.views):
+        detail += " Waiting is told from transfer only in calls that two recorded ranks share."
     elif waiting_us is None:
         detail += " Without the other ranks, waiting for them cannot be told from transfer."
     else:

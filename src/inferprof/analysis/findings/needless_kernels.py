@@ -38,12 +38,13 @@ def _finding(
     run: Run, name: str, title: str, groups: list[OperatorGroup], view: Command
 ) -> Finding:
     total_us, worst = total(groups), groups[0]
+    calls = round(total(groups, "calls") / run.devices)  # Of the mean device, as the time is.
     return Finding(
         name,
         title,
         f"They take {duration(total_us)}, {total_us / run.compute_us:.0%} of compute time. "
         f"The largest part is {short(worst['type'])}, at {duration(worst['total_us'])}.",
-        {"calls": int(total(groups, "calls")), "total_us": total_us, "type": worst["type"]},
+        {"calls": calls, "total_us": total_us, "type": worst["type"]},
         total_us,
         view,
     )

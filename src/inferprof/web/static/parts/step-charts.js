@@ -56,7 +56,7 @@ export async function stepChart({ axis, axes, total, points, limits }) {
     total > points.length &&
       hint(`The slowest and a sample: ${number(points.length)} of ${counted(total, "step")}.`),
     !limits.length &&
-      hint("A limit needs the steps' token counts, and a model and chip from the Overview."),
+      hint("A limit needs the steps' token counts, a chip and a model that fits: see the Overview."),
   );
 }
 

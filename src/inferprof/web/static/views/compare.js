@@ -74,7 +74,7 @@ function levelCard(level, rows, withNoise) {
 function meaning(level, [{ phase }]) {
   if (level === "request") return "means";
   if (!phase) return "totals over the capture";
-  return level === "step" ? "means, at matching batches" : "time per step";
+  return level === "step" ? "means on the slowest rank, at matching batches" : "time per step";
 }
 
 function changeTable(level, rows, all) {
