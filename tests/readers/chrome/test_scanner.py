@@ -96,6 +96,14 @@ def test_arrows_and_short_frames_are_left_out():
     assert (kept, found.short_frames) == ([("long", None)] * 12 + [("brief", None)] * 12, 12)
 
 
+def test_a_frame_that_begins_and_ends_in_two_events_is_not_taken_for_short():
+    text = text_of([{"ph": phase, "cat": "python_function", "ts": 5} for phase in "BE"])
+    parser = Parser(50)
+    parser.add(b"[" + text + b"]")
+    for found in (scanned(text, 50), parser.events()):
+        assert ([row["ph"] for row in in_order(found)], found.short_frames) == (["B", "E"] * 12, 0)
+
+
 def test_damaged_text_is_declined_or_read_as_the_general_parser_reads_it():
     event = {"ph": "X", "name": "a\\b", "tid": 7, "ts": 10.5, "dur": 2e-3}
     sound = text_of([event | {"args": {"a": [[1], [], True], "b": {"c": None}}}])

@@ -99,7 +99,7 @@ class Parser:
         # What counts is the duration once it is rounded, as in the scanner.
         least = self._shortest_frame_us - _HALF_A_NANOSECOND_US
         shortest_us = least if self._exact else float(least)
-        kept = [e for e in decoded if e.cat != FRAME or (e.dur or 0) >= shortest_us]
+        kept = [e for e in decoded if e.cat != FRAME or e.dur is None or e.dur >= shortest_us]
         self._short_frames += len(decoded) - len(kept)
         self._pending += kept
         if len(self._pending) >= _ROWS_PER_BATCH:

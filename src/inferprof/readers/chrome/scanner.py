@@ -63,7 +63,7 @@ def _events(events: Marked, shortest_frame_us: int) -> columns.Events:
     *kinds, durations = events.read(*_jobs(events, "ph", "cat"), events.nanoseconds(_DURATION))
     phases, categories = (_Texts(*each) for each in kinds)
     durations_ns, frames = _completed(durations, events, _DURATION), categories.among({FRAME})
-    short = frames & (np.where(durations_ns == NULL, 0, durations_ns) < shortest_frame_us * 1000)
+    short = frames & (durations_ns != NULL) & (durations_ns < shortest_frame_us * 1000)
     arrows = categories.among(columns.ARROWS) & phases.among(columns.ARROW_PHASES)
     kept = np.flatnonzero(~(short | arrows))
 
