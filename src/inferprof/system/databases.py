@@ -1,17 +1,17 @@
 """Starts DuckDB. That takes 30 ms without Python's lock, so a command has it done ahead."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 import duckdb
+
+from inferprof.system.threads import begun
 
 _started_ahead: list[Future[duckdb.DuckDBPyConnection]] = []
 
 
 def start_ahead(count: int = 1) -> None:
     """For that many calls of `new_database`."""
-    starter = ThreadPoolExecutor(1)
-    _started_ahead.extend([starter.submit(_start) for _ in range(count - len(_started_ahead))])
-    starter.shutdown(wait=False)
+    _started_ahead.extend(begun(*[_start] * (count - len(_started_ahead))))
 
 
 def new_database() -> duckdb.DuckDBPyConnection:

@@ -12,12 +12,12 @@ Given = TypeVar("Given")
 Made = TypeVar("Made")
 
 
-def begun(work: Callable[[], Made]) -> Future[Made]:
-    """On a thread of its own."""
+def begun(*works: Callable[[], Made]) -> list[Future[Made]]:
+    """One after another, on a thread of their own."""
     pool = ThreadPoolExecutor(1)
-    future = pool.submit(work)
+    futures = list(map(pool.submit, works))
     pool.shutdown(wait=False)
-    return future
+    return futures
 
 
 def map_in_order(

@@ -3,12 +3,11 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
-from functools import cache, partial
+from functools import partial
 from http import HTTPStatus
 from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
-from threading import Lock
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -16,6 +15,7 @@ from fastapi.responses import FileResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
 from inferprof.errors import InputError
+from inferprof.system.threads import keeping_recent
 from inferprof.web.routes import overview
 from inferprof.web.routes.answers import as_json
 from inferprof.web.workspace import Workspace
@@ -49,8 +49,7 @@ def application(workspace: Workspace) -> FastAPI:
     app.exception_handler(InputError)(_refuse_input)
     app.exception_handler(RequestValidationError)(_refuse_parameter)
     app.include_router(overview.router, prefix="/api")
-    app.state.add_other_routes = cache(partial(_add_other_routes, app))
-    app.state.adding_routes = Lock()
+    app.state.add_other_routes = keeping_recent(1, partial(_add_other_routes, app))
     first = "overview" if workspace.has_capture else "predict" if workspace.live is None else "live"
     app.get("/")(lambda: RedirectResponse(f"/{first}"))
     for page in PAGES:
@@ -74,11 +73,6 @@ def _add_other_routes(app: FastAPI) -> None:
         import_module(f"inferprof.analysis.{analysis}")
 
 
-def _await_routes(app: FastAPI) -> None:
-    with app.state.adding_routes:
-        app.state.add_other_routes()
-
-
 async def _guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
     if not _LOOPBACK.fullmatch(request.headers.get("host", "")):
         return _error("The viewer answers only as localhost or 127.0.0.1.")
@@ -89,7 +83,7 @@ async def _guard(request: Request, proceed: Callable[[Request], Awaitable[Respon
     if "%00" in request.url.query:
         return _error("A parameter holds a null character.")
     if request.url.path.startswith("/api"):
-        await asyncio.to_thread(_await_routes, request.app)
+        await asyncio.to_thread(request.app.state.add_other_routes)
     response = await proceed(request)
     response.headers.update(_HEADERS)
     response.headers.setdefault("Cache-Control", "no-cache")

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from inferprof.readers.chrome import FRAME, OPERATOR
 from inferprof.readers.columns import Flags
 from inferprof.readers.columns.labels import Labels
+from inferprof.readers.columns.storing import TEXT
 
 # Kineto's launch arrows repeat what correlation ids say.
 ARROWS, ARROW_PHASES = frozenset({"ac2g", "async", "fwdbwd"}), frozenset("stf")
@@ -24,12 +25,7 @@ EXACT_DOUBLE_US = 2**43
 REPEATED = ("ph", "cat", "name", "pid", "tid", "id")
 """The columns that have few distinct values, and so a dictionary."""
 NAMES = (*REPEATED, "start_ns", "duration_ns", "args")
-_KINDS = (
-    *[pa.dictionary(pa.int32(), pa.string())] * len(REPEATED),
-    pa.int64(),
-    pa.int64(),
-    pa.string(),
-)
+_KINDS = (*[TEXT] * len(REPEATED), pa.int64(), pa.int64(), pa.string())
 _NO_EVENTS = pa.schema(zip(NAMES, _KINDS, strict=True)).empty_table()
 _ROWS_PER_BATCH = 4096
 _HALF_A_NANOSECOND_US = Decimal("0.0005")

@@ -35,7 +35,7 @@ class Loops:
         self._module = ir.Module()
         for add in (_mark, _run, _copy, _intern, _nanoseconds):
             add(self._module)
-        self._engine = begun(partial(compiled, str(self._module)))
+        (self._engine,) = begun(partial(compiled, str(self._module)))
 
     @cached_property
     def mark(self) -> Callable[..., None]:
