@@ -207,6 +207,13 @@ def test_conversions_are_counted_and_timed_on_the_mean_device(tmp_path):
     assert (evidence["calls"], evidence["total_us"]) == (2, 160)
 
 
+def test_a_conversion_on_one_of_two_devices_is_half_a_call_and_not_none(tmp_path):
+    for rank, name in enumerate(("cast", "gemm")):
+        Kineto().kernel(name, 0, 100).save(tmp_path / f"rank{rank}.json")
+    evidence = found(tmp_path)["conversions"]["evidence"]
+    assert (evidence["calls"], evidence["total_us"]) == (0.5, 50)
+
+
 def test_a_findings_command_runs_as_printed(cli, tmp_path):
     path = one_call(tmp_path / "it's $(here).json", "aten::silu", "silu", [[10_000_000]], 400)
     (finding,) = cli("report", path, "--chip", toy_chip(tmp_path), "--format", "json").json[

@@ -38,7 +38,7 @@ def _finding(
     run: Run, name: str, title: str, groups: list[OperatorGroup], view: Command
 ) -> Finding:
     total_us, worst = total(groups), groups[0]
-    calls = round(total(groups, "calls") / run.devices)  # Of the mean device, as the time is.
+    calls = total(groups, "calls") / run.devices  # Of the mean device, as the time is.
     return Finding(
         name,
         title,
