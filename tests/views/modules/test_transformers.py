@@ -7,6 +7,8 @@ from support.kineto import Kineto, picked
 import inferprof
 
 EXPERTS = {"first_k_dense_replace": 1, "n_group": 1, "topk_group": 1, "num_experts_per_tok": 2}
+# The usual state is so large that, where fresh memory is slow, copying it dwarfs the matmuls.
+SMALL_SCAN = {"chunk_size": 8, "ssm_state_size": 16, "mamba_num_heads": 8}
 MODELS = {
     # Latent attention without named kernels, and a shared expert of three matmuls.
     "deepseek_v3": EXPERTS | {"n_routed_experts": 4, "q_lora_rank": 32},
@@ -17,7 +19,7 @@ MODELS = {
     # Experts as one batched matmul, before the shared one.
     "llama4_text": {"num_local_experts": 2},
     # A scan in plain operators, which is longer in prefill, before the first attention.
-    "nemotron_h": {"hybrid_override_pattern": "M*EM*E", "num_hidden_layers": 6, "chunk_size": 8},
+    "nemotron_h": {"hybrid_override_pattern": "M*EM*E", "num_hidden_layers": 6} | SMALL_SCAN,
 }
 
 
