@@ -21,8 +21,8 @@ import inferprof
 from inferprof.limits.layout import Layout
 from inferprof.limits.model import Config, read_model
 from inferprof.limits.model.architecture import Linear
+from inferprof.views.modules.kinds import matmul_sizes
 from inferprof.views.modules.names import PROJECTIONS
-from inferprof.views.modules.placing import matmul_sizes
 
 # By the class that a kernel's own operator gives it.
 _OF_CLASS = {name: name for name in ("attention", "norm", "rope", "kv_cache", "activation")}

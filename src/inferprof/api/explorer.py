@@ -78,8 +78,13 @@ class Explorer(Profile):
         """Makes, or loads, the passes over all kernels that all chips' and models' limits share."""
         from inferprof.views.kernels.bands import sorted_durations
         from inferprof.views.modules.costs import modules_of_steps
+        from inferprof.views.modules.likeness import step_kinds
+        from inferprof.views.modules.reuse import placed
+        from inferprof.views.modules.runs import runs_of
         from inferprof.views.steps.batch_arrays import step_batches
 
+        for shared in (placed, runs_of, step_kinds):
+            shared(self._views)
         if step_batches(self._views) and self.contents()["kernels"]:
             modules_of_steps(self._views)
             self._views.cursor("FROM kernels JOIN step_attention JOIN step_groups").close()
@@ -88,7 +93,10 @@ class Explorer(Profile):
             self._views.cursor("FROM module_calls").close()
 
     def prepare_for_modules(self) -> None:
-        self._views.cursor("FROM placed_durations").close()
+        from inferprof.views.modules.labelling import label_for_all_models
+
+        label_for_all_models(self._views)
+        self._views.cursor("FROM kernel_durations JOIN rank_modules").close()
 
     def contents(self) -> dict[str, Any]:
         return _contents(self._views)

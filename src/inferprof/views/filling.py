@@ -36,7 +36,7 @@ def _table(part: list[Any] | Mapping[str, Any], schema: "pa.Schema") -> "pa.Tabl
 
     if isinstance(part, list):
         return pa.Table.from_pylist(part, schema)
-    rows = len(part[schema.names[0]])
+    rows = next(len(cells) for cells in part.values() if not _is_single(cells))
     columns = (
         pa.repeat(pa.scalar(cells, field.type), rows) if _is_single(cells) else cells
         for field in schema

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from inferprof.capture.lookups import NULL
 from inferprof.readers.chrome import arguments
 from inferprof.readers.chrome.automaton import Automaton
 from inferprof.readers.chrome.skimming import skim
-from inferprof.readers.columns import NULL
 from inferprof.readers.columns.rows import listed
 
 AUTOMATON = Automaton()

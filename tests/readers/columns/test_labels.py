@@ -3,7 +3,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inferprof.readers.columns import NULL
+from inferprof.capture.lookups import NULL
 from inferprof.readers.columns.labels import Labels
 from inferprof.readers.columns.rows import from_arrow, listed, picked, to_arrow, whole_numbers
 

@@ -22,8 +22,6 @@ WORKERS = "SELECT rank, row_number() OVER (ORDER BY rank) AS worker FROM devices
 LIMIT_FIGURES = ("limit_us", "predicted_us", "efficiency", "headroom_us")
 _PLACE = ("layer", "module")
 _NO_MODULES = "SELECT NULL::BIGINT AS id, NULL::BIGINT AS layer, NULL::VARCHAR AS module LIMIT 0"
-_PLACED = """FROM (SELECT * EXCLUDE (first_layer, own_layer), first_layer + own_layer AS layer
-    FROM placed_durations JOIN first_layers USING (rank))"""
 _OF_LIMITS = {*LIMIT_AMOUNTS, *LIMIT_FIGURES, *LIMIT_TEXTS}
 _OF_GROUPS = {*GROUP_KEYS, *LIMIT_TEXTS}
 _OF_DURATIONS = {"id", "rank", "step", "kind", "class", "duration_us"}
@@ -55,7 +53,7 @@ def executions(wanted: KernelQuery, read: Collection[str] | None = None) -> str:
     elif is_narrow:
         spared["kernel_limits"] = with_limits(narrow)
     if of_place:
-        spared["kernel_modules"] = filtered(_PLACED, of_place)
+        spared["kernel_modules"] = filtered("FROM kernel_modules", of_place)
     elif needed.isdisjoint(_PLACE):
         spared["kernel_modules"] = _NO_MODULES
     calls = known_views()["calls"].over(**spared) if spared else "FROM calls"
@@ -71,7 +69,8 @@ def _durations(of_place: Sequence[Filter]) -> str:
     """The rows of `kernel_durations` that pass these filters."""
     if not of_place:
         return "FROM kernel_durations"
-    return f"SELECT * EXCLUDE (layer, module) {filtered(_PLACED, of_place)}"
+    chosen = filtered("FROM kernel_modules", of_place)
+    return f"FROM kernel_durations SEMI JOIN ({chosen}) USING (id)"
 
 
 def with_column(views: Views, name: str) -> str:

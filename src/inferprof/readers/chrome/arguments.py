@@ -11,11 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import NULL, opening, places_of
 from inferprof.readers.chrome import columns
 from inferprof.readers.chrome.staging import compiled_automaton
-from inferprof.readers.columns import NULL
 from inferprof.readers.columns.labels import Labels
-from inferprof.readers.columns.lookups import opening, places_of
 from inferprof.readers.columns.rows import from_arrow, joined, picked, whole_numbers
 
 ArgsOf = Callable[[Integers], Iterable[tuple[Integers, Any]]]

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from inferprof.capture.lookups import Flags
 from inferprof.readers.chrome import FRAME, OPERATOR
-from inferprof.readers.columns import Flags
 from inferprof.readers.columns.labels import Labels
 from inferprof.readers.columns.storing import TEXT
 

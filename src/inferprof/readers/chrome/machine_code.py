@@ -9,10 +9,10 @@ from functools import cached_property, partial
 
 from llvmlite import ir
 
+from inferprof.capture.lookups import NULL
 from inferprof.readers.chrome import grammar
 from inferprof.readers.chrome.columns import LATEST_US
 from inferprof.readers.chrome.llvm import ADDRESS, BYTE, SIZE, WORD, Code, callable_in, compiled
-from inferprof.readers.columns import NULL
 from inferprof.system.threads import begun
 
 LANES = 7

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import NULL, distinct, ordered, places_of
 from inferprof.readers.base import Part
 from inferprof.readers.chrome.spool import Spool
-from inferprof.readers.columns import NULL
 from inferprof.readers.columns.labels import Labels
-from inferprof.readers.columns.lookups import distinct, ordered, places_of
 from inferprof.readers.columns.rows import Column, Rows, from_arrow, picked, to_arrow
 
 _EDGES_AT_ONCE = 2**16

@@ -10,14 +10,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import NULL, Flags, nullable
 from inferprof.readers.chrome import FRAME, OPERATOR, columns
 from inferprof.readers.chrome.automaton import LONGEST_TEXT_BYTES, Automaton
 from inferprof.readers.chrome.cutter import boundaries_from_end
 from inferprof.readers.chrome.grammar import FIELDS
 from inferprof.readers.chrome.machine_code import LANES, UNUSUAL_TIME
 from inferprof.readers.chrome.marked import Job, Marked
-from inferprof.readers.columns import NULL, Flags
-from inferprof.readers.columns.labels import nullable
 from inferprof.readers.columns.rows import from_arrow, to_arrow
 
 _FINEST_DECIMAL, _NANOSECOND_DECIMAL = pa.decimal128(37, 18), pa.decimal128(19, 3)

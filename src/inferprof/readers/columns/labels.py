@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from inferprof.readers.columns import Flags
+from inferprof.capture.lookups import Flags, nullable
 
 _FEW_WORDS = 256
 _FEW_COMPARISONS = 4
@@ -108,13 +108,6 @@ class Labels:
         own = self.used() if len(self.words) > _FEW_WORDS else self
         codes = nullable(own.codes, own.known)
         return pa.DictionaryArray.from_arrays(codes, own.words, safe=False)
-
-
-def nullable(values: NDArray[Any], known: Flags) -> Any:
-    """An Arrow array of whole numbers, without a copy."""
-    valid = None if known.all() else pa.py_buffer(np.packbits(known, bitorder="little"))
-    buffers = [valid, pa.py_buffer(np.ascontiguousarray(values))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
 def _codes(coded: Any) -> NDArray[np.int32]:

@@ -9,9 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import NULL, Flags, nullable
 from inferprof.capture.writer import TableWriter
-from inferprof.readers.columns import NULL, Flags
-from inferprof.readers.columns.labels import Labels, nullable
+from inferprof.readers.columns.labels import Labels
 
 Column = Integers | Flags | Labels
 Own = TypeVar("Own", bound=Column)

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import Flags
 from inferprof.readers.base import Part
 from inferprof.readers.chrome.arguments import ArgsOf, no_args
-from inferprof.readers.columns import Flags
 from inferprof.readers.columns.gathering import fetched
 from inferprof.readers.columns.labels import Labels
 from inferprof.readers.columns.rows import Rows, from_arrow, name_columns

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from inferprof.capture.intervals import Coverage, Integers
+from inferprof.capture.lookups import NULL, Flags, distinct, groups, places_of
 from inferprof.readers.chrome.arguments import ArgsOf, read_arguments, text, whole
-from inferprof.readers.columns import NULL, Flags
 from inferprof.readers.columns.labels import Labels
-from inferprof.readers.columns.lookups import distinct, groups, places_of
 from inferprof.readers.columns.rows import Column, Rows, filled, listed, picked, whole_numbers
 from inferprof.readers.gpu.activity import Activity, DeviceWork
 from inferprof.readers.gpu.launches import Launches

@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from inferprof.capture.intervals import Integers, parents
+from inferprof.capture.lookups import NULL
 from inferprof.readers.base import Part
-from inferprof.readers.columns import NULL
 from inferprof.readers.columns.labels import Labels
 from inferprof.readers.columns.rows import name_columns, picked, whole_numbers
 from inferprof.readers.columns.storing import write_columns

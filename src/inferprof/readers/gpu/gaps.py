@@ -3,10 +3,9 @@
 import numpy as np
 
 from inferprof.capture.intervals import Coverage
+from inferprof.capture.lookups import NULL, Flags, groups, latest, opening, ordered
 from inferprof.readers.base import Part
-from inferprof.readers.columns import NULL, Flags
 from inferprof.readers.columns.labels import Labels
-from inferprof.readers.columns.lookups import groups, latest, opening, ordered
 from inferprof.readers.columns.rows import picked
 from inferprof.readers.columns.storing import write_columns
 from inferprof.readers.gpu.activity import Calls, DeviceWork

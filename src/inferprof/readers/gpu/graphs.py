@@ -14,12 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import NULL, distinct, latest, ordered, ungrouped
 from inferprof.errors import InputError
 from inferprof.readers.base import Part
 from inferprof.readers.chrome.arguments import read_arguments, text
-from inferprof.readers.columns import NULL
 from inferprof.readers.columns.labels import Labels
-from inferprof.readers.columns.lookups import distinct, latest, ordered, ungrouped
 from inferprof.readers.columns.rows import picked
 from inferprof.readers.gpu import replays
 from inferprof.readers.gpu.activity import Activity, DeviceWork

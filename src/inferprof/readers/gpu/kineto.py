@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import distinct
 from inferprof.readers import layouts
 from inferprof.readers.base import Part, Source
 from inferprof.readers.chrome import records_graph_capture
 from inferprof.readers.chrome.scan import Trace, scan
 from inferprof.readers.columns.labels import Labels
-from inferprof.readers.columns.lookups import distinct
 from inferprof.readers.columns.rows import listed, picked, whole_numbers
 from inferprof.readers.columns.storing import appending
 from inferprof.readers.files import File

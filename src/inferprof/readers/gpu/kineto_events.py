@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import NULL, Flags
 from inferprof.capture.step_marks import STEP_RANGE
 from inferprof.errors import InputError
 from inferprof.readers.chrome import FRAME
@@ -21,7 +22,6 @@ from inferprof.readers.chrome.arguments import (
     whole_number,
 )
 from inferprof.readers.chrome.scan import Trace
-from inferprof.readers.columns import NULL, Flags
 from inferprof.readers.columns.gathering import Gathering
 from inferprof.readers.columns.labels import Labels
 from inferprof.readers.columns.rows import filled, picked, whole_numbers

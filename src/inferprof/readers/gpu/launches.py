@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import NULL, Flags, equal, opening, ordered
 from inferprof.readers.base import Part
 from inferprof.readers.chrome.arguments import read_arguments, text
-from inferprof.readers.columns import NULL, Flags
-from inferprof.readers.columns.lookups import equal, opening, ordered
 from inferprof.readers.columns.rows import Rows, name_columns
 from inferprof.readers.gpu.activity import Activity, Calls
 from inferprof.readers.gpu.operators import around_any, find_launchers

@@ -5,10 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import Flags, distinct
 from inferprof.readers.base import LONGEST_KERNEL_NS, Part
-from inferprof.readers.columns import Flags
 from inferprof.readers.columns.labels import Labels
-from inferprof.readers.columns.lookups import distinct
 from inferprof.readers.columns.rows import Column, filled, name_columns
 from inferprof.readers.columns.storing import write_columns
 from inferprof.readers.gpu import gaps, graphs, replays

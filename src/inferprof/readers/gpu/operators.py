@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from inferprof.capture.intervals import Integers, parents
+from inferprof.capture.lookups import Flags, ordered, places_of
 from inferprof.readers.chrome.arguments import ArgsOf, as_json, labels_by, read_arguments
-from inferprof.readers.columns import Flags
 from inferprof.readers.columns.labels import Labels
-from inferprof.readers.columns.lookups import ordered, places_of
 from inferprof.readers.columns.rows import Rows, picked
 from inferprof.readers.kernels.spans import Spans, threads_of
 

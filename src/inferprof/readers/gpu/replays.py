@@ -5,8 +5,7 @@ import random
 import numpy as np
 
 from inferprof.capture.intervals import Integers
-from inferprof.readers.columns import NULL
-from inferprof.readers.columns.lookups import distinct, opening, ordered
+from inferprof.capture.lookups import NULL, distinct, opening, ordered
 from inferprof.readers.gpu.activity import DeviceWork
 from inferprof.readers.gpu.launches import Launches
 

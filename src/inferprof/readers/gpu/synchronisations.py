@@ -1,7 +1,7 @@
 """CUPTI's records of who waits for whom, as edges."""
 
+from inferprof.capture.lookups import equal
 from inferprof.readers.base import Part
-from inferprof.readers.columns.lookups import equal
 from inferprof.readers.columns.rows import name_columns
 from inferprof.readers.gpu.activity import Activity
 from inferprof.readers.kernels.edges import WAITING_CALL, write_edges

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from inferprof.capture.intervals import Integers
-from inferprof.readers.columns import Flags
+from inferprof.capture.lookups import Flags
 
 _MOSTLY = 0.9
 _MAJORITY = 0.6

@@ -5,9 +5,8 @@ from statistics import median_low
 import numpy as np
 
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import NULL, Flags, groups, latest, ordered
 from inferprof.readers.base import Part
-from inferprof.readers.columns import NULL, Flags
-from inferprof.readers.columns.lookups import groups, latest, ordered
 from inferprof.readers.columns.rows import picked
 from inferprof.readers.columns.storing import write_records
 from inferprof.readers.kernels.collectives import SEND_OR_RECEIVE

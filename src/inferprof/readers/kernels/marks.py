@@ -7,11 +7,10 @@ import numpy as np
 
 from inferprof.capture.database import literal
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import Flags, groups, latest, ordered
 from inferprof.capture.step_marks import PROFILER_STEP, STEP_RANGE
 from inferprof.readers.base import Part
-from inferprof.readers.columns import Flags
 from inferprof.readers.columns.gathering import fetched
-from inferprof.readers.columns.lookups import groups, latest, ordered
 from inferprof.readers.columns.rows import picked
 from inferprof.readers.kernels.annotations import Annotation, parse
 from inferprof.readers.kernels.mark import Mark, Marks

@@ -6,8 +6,8 @@ from itertools import accumulate, pairwise
 import duckdb
 
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import distinct
 from inferprof.readers.columns.labels import Labels
-from inferprof.readers.columns.lookups import distinct
 from inferprof.readers.columns.rows import Rows, joined
 
 

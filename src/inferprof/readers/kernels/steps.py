@@ -3,10 +3,9 @@
 import numpy as np
 
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import NULL, distinct, groups, ordered
 from inferprof.readers.base import Part
-from inferprof.readers.columns import NULL
 from inferprof.readers.columns.labels import Labels
-from inferprof.readers.columns.lookups import distinct, groups, ordered
 from inferprof.readers.columns.storing import write_records
 from inferprof.readers.kernels.inference import Sequence, infer_boundaries
 from inferprof.readers.kernels.launches import by_launch

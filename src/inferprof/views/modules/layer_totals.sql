@@ -1,9 +1,7 @@
 -- `layer_limits`, summed over the steps in which a module is alike. Where its bound differs among
 -- those, each bound has a row, and only one of them has the times.
 -- Cached: yes
-WITH placed AS (
-    FROM module_limits JOIN module_kinds ON place = hash(rank, device, step, module)),
-even AS (
+WITH even AS (
     SELECT likeness, bound, rank, phase, module, layers = 0 AS is_outside,
         step NOT NULL AS in_steps,
         exact_sum(COLUMNS('^(limit|skewed_limit|reachable|arithmetic|traffic)_us$')
@@ -12,14 +10,14 @@ even AS (
         sum(count(placed.limit_us)) OVER alike NOT IN (0, all_steps)
             OR sum(count(placed.reachable_us)) OVER alike NOT IN (0, all_steps) AS is_mixed,
         (bound IS NOT DISTINCT FROM min(bound) OVER alike)::INT AS timed
-    FROM placed GROUP BY likeness, bound, rank, phase, module, is_outside, in_steps
+    FROM module_limits AS placed GROUP BY likeness, bound, rank, phase, module, is_outside, in_steps
     WINDOW alike AS (PARTITION BY likeness)),
 uneven AS (
     SELECT likeness, bound, layer,
         exact_sum(COLUMNS('^((?:limit|skewed_limit|arithmetic|traffic)_us)$')
             * (limit_ratio - 1) / layers) AS 'more_\1',
         exact_sum(reachable_us * (reachable_ratio - 1) / layers) AS more_reachable_us
-    FROM placed JOIN layer_ratios USING (rank, step, module) WHERE layers > 0 GROUP BY ALL),
+    FROM module_limits JOIN layer_ratios USING (rank, step, module) WHERE layers > 0 GROUP BY ALL),
 -- What is outside the layers has a limit only if all of the module is, as the head is.
 shared AS (
     SELECT *, if(is_outside = (layer IS NULL), 1, NULL) AS share

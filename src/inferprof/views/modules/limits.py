@@ -4,13 +4,17 @@ from typing import Any
 
 from inferprof.views import Views
 from inferprof.views.kernels.groups import with_limits
+from inferprof.views.modules.pipeline import first_layers, own_layers
 
+# In these steps, no attention has a limit from the model.
+_CALLS = """SELECT *, 'compute' AS kind, NULL AS class, NULL AS draft
+    FROM module_calls ANTI JOIN step_totals USING (rank, step)"""
 # Signed sums are quicker than filtered ones: over half is compute, and 9 in 10 parts have a limit.
 _FROM_SHAPES = f"""
     SELECT place, exact_sum(calls * limit_us * weight) AS limit_us,
         exact_sum(coalesce(calls * predicted_us, duration_ns / 1000) * weight) AS reachable_us,
         if(sum(calls * limit_us * if(bound = 'compute', 1, -1)) > 0, 'compute', 'memory') AS bound
-    FROM ({with_limits("FROM module_calls ANTI JOIN step_totals USING (rank, step)")})
+    FROM ({with_limits(_CALLS)})
     GROUP BY place HAVING sum(duration_ns::DOUBLE * if(limit_us IS NULL, -9, 1)) >= 0"""
 _VARIED = """SELECT rank, module FROM model_layers GROUP BY ALL
     HAVING count(DISTINCT (operator, layer)) < count(DISTINCT operator) * count(DISTINCT layer)"""
@@ -20,7 +24,7 @@ _RATIOS = f"""
         sum(reachable_us / layers) / avg(sum(reachable_us / layers)) OVER whole AS reachable_ratio
     FROM step_costs SEMI JOIN ({_VARIED}) USING (rank, module)
     JOIN model_layers USING (rank, module, operator)
-    JOIN (SELECT rank, min(layer) AS first_layer FROM kernel_modules GROUP BY rank) USING (rank)
+    JOIN (VALUES {{}}) AS firsts(rank, first_layer) USING (rank)
     GROUP BY rank, step, module, layer, first_layer
     WINDOW whole AS (PARTITION BY rank, step, module)"""
 
@@ -35,4 +39,8 @@ def shape_limits(views: Views) -> str | list[Any]:
 
 
 def layer_ratios(views: Views) -> str | list[Any]:
-    return _RATIOS if views.rows(_VARIED) else []
+    if not views.rows(_VARIED):
+        return []
+    firsts = first_layers(views)
+    rows = [str((rank, firsts[rank] + own.start)) for rank, own in own_layers(views).items()]
+    return _RATIOS.format(", ".join(rows)) if rows else []

@@ -1,17 +1,15 @@
 -- The kernels of one module in one step that do the same work, summed. Their limits follow from
--- these rows on any chip.
+-- these rows on any chip. It is empty if no shapes are recorded.
+-- Filled by: sums.module_calls
+-- Needs: reuse.reading
 -- Cached: yes
-SELECT
-    hash(rank, device, step, module) AS place,  -- Their row of `module_times`.
-    rank,                                       -- The rank.
-    step,                                       -- The step.
-    weight,                                     -- As in `kernel_modules`.
-    kind,                                       -- As in `kernel_durations`.
-    class,                                      -- As in `kernel_durations`.
-    draft,                                      -- As in `kernel_durations`.
-    call,                                       -- As in `kernel_durations`.
-    own_work,                                   -- As in `kernel_durations`.
-    if(call IS NULL, count(*), 1) AS calls,     -- How many calls they are.
-    sum(duration_ns)::BIGINT AS duration_ns     -- Their durations, summed.
-FROM kernel_durations JOIN (SELECT id, device, module, weight FROM rank_modules) USING (id)
-GROUP BY place, rank, step, weight, kind, class, draft, call, own_work
+CREATE TABLE module_calls (
+    place BIGINT,       -- Their row of `module_times`.
+    rank BIGINT,        -- The rank.
+    step BIGINT,        -- The step.
+    weight DOUBLE,      -- As in `kernel_modules`.
+    own_work UBIGINT,   -- As in `hashed_kernels`; null if they are no compute kernels.
+    call BIGINT,        -- As in `kernels`, where a call has several kernels.
+    calls BIGINT,       -- How many calls they are.
+    duration_ns BIGINT  -- Their durations, summed.
+)

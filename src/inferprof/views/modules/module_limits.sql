@@ -27,8 +27,9 @@ SELECT
     share * arithmetic_us AS arithmetic_us,        -- The model's arithmetic at the peak rate.
     share * traffic_us AS traffic_us,              -- Its memory traffic at the full bandwidth.
     coalesce(timed.bound, shapes.bound) AS bound,  -- What sets the limit.
-    coalesce(in_step_limit, false) AS in_step_limit  -- Whether the step's own limit counts it.
+    coalesce(in_step_limit, false) AS in_step_limit,  -- Whether the step's own limit counts it.
+    likeness                                       -- As in `module_times`.
 FROM timed
 JOIN first_layers USING (rank)
 LEFT JOIN steps USING (rank, step)
-LEFT JOIN shape_limits AS shapes ON place = hash(timed.rank, device, timed.step, timed.module)
+LEFT JOIN shape_limits AS shapes USING (place)

@@ -11,13 +11,13 @@ from inferprof.views.target.layout import rank_layouts
 def first_layers(views: Views) -> dict[int, int]:
     """By rank. A stage goes on from the last layer that any rank of the stage before has."""
     layouts = rank_layouts(views)
-    last_own = _last_own_layers(views) if any(each.stage for each in layouts.values()) else {}
+    held = own_layers(views) if any(each.stage for each in layouts.values()) else {}
     ends: dict[tuple[str | None, int], int] = defaultdict(int)
     firsts = dict.fromkeys(layouts, 0)
     for rank, own in sorted(layouts.items(), key=lambda each: each[1].stage):
         firsts[rank] = first = ends[own.instance, own.stage - 1]
         # A lone layer 0 may be a coincidence of names.
-        if rank in last_own and (last := first + last_own[rank]):
+        if rank in held and (last := first + held[rank][-1]):
             ends[own.instance, own.stage] = max(ends[own.instance, own.stage], last + 1)
     return firsts
 
@@ -28,8 +28,13 @@ def first_layer_rows(views: Views) -> str | list[Any]:
 
 
 @cached_per_reading
-def _last_own_layers(views: Views) -> dict[int, int]:
-    found = views.rows(
-        "SELECT rank, max(own_layer) AS last FROM rank_modules WHERE own_layer NOT NULL GROUP BY 1"
-    )
-    return {row["rank"]: row["last"] for row in found}
+def own_layers(views: Views) -> dict[int, range]:
+    """By rank, from its least `own_layer` to its greatest."""
+    from inferprof.views.modules.reuse import placed
+    from inferprof.views.modules.runs import runs_of
+
+    ends: dict[int, list[int]] = defaultdict(list)
+    for run, places in zip(runs_of(views), placed(views), strict=True):
+        if len(layers := places.layer[places.layer >= 0]):
+            ends[run.rank] += [int(layers.min()), int(layers.max())]
+    return {rank: range(min(own), max(own) + 1) for rank, own in ends.items()}

@@ -1,5 +1,5 @@
 -- `kernel_modules` with each rank's layers numbered from 0, which holds for any pipeline.
--- Filled by: reuse.rank_modules
+-- Filled by: rows.rank_modules
 -- Needs: reuse.reading
 -- Cached: yes
 CREATE TABLE rank_modules (

@@ -1,19 +1,22 @@
 """Lets all models and layouts with which the kernels are read alike share one reading of them."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from inferprof.capture.cache import key_of
-from inferprof.views import Views, cached_per_model, per_target
+from inferprof.views import Views, cached_per_model, cached_per_reading, per_target
 
 if TYPE_CHECKING:
     from inferprof.views.modules.advice import Doubts
+    from inferprof.views.modules.placing import Places
 
 
-def rank_modules(views: Views) -> Any:
+@cached_per_reading
+def placed(views: Views) -> list["Places"]:
+    """For each of `runs_of`."""
     from inferprof.views.modules.placing import place_kernels
 
-    return rows.pop() if (rows := _unstored(views)) else place_kernels(views)[0]
+    return found.pop() if (found := _unstored(views)) else place_kernels(views)[0]
 
 
 @cached_per_model
@@ -35,11 +38,11 @@ def reading(views: Views) -> str:
 def _read(views: Views) -> dict[int, "Doubts"]:
     from inferprof.views.modules.placing import place_kernels
 
-    rows, doubts = place_kernels(views)
-    _unstored(views).append(rows)
+    places, doubts = place_kernels(views)
+    _unstored(views).append(places)
     return doubts
 
 
 @per_target
-def _unstored(views: Views) -> list[Any]:
+def _unstored(views: Views) -> list[list["Places"]]:
     return []

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from inferprof.capture.intervals import Coverage, Integers
 from inferprof.views import Views
-from inferprof.views.modules.names import CODES
 
 _FRAME = "nn.Module: "
 # By the class of a `torch.nn.Module` whose matmuls they all are. Later ones override earlier ones.
@@ -26,13 +25,13 @@ class Frames(NamedTuple):
 
     within: dict[str, Coverage]
 
-    def apply(
-        self, modules: NDArray[np.uint8], launch_ns: Integers, is_matmul: NDArray[np.bool_]
-    ) -> None:
-        """Correct the modules of kernels that were launched one by one at those times."""
+    def named(self, launch_ns: Integers, is_matmul: NDArray[np.bool_]) -> dict[str, Integers]:
+        """By module, its places among kernels that were launched one by one at those times."""
+        found = {}
         for name, frames in self.within.items():
             inside = frames.between(launch_ns, launch_ns + 1) > 0
-            modules[inside if name in _ALL_KERNELS else inside & is_matmul] = CODES[name]
+            found[name] = np.flatnonzero(inside if name in _ALL_KERNELS else inside & is_matmul)
+        return found
 
 
 def module_frames(views: Views, rank: int) -> Frames:

@@ -8,7 +8,8 @@ from inferprof.capture.notices import warning
 from inferprof.limits.model import Model
 from inferprof.limits.model.architecture import Linear
 from inferprof.views import Views, cached_per_model
-from inferprof.views.modules.placing import matmul_sizes
+from inferprof.views.modules.kinds import matmul_sizes
+from inferprof.views.modules.rows import kernels_of_step
 from inferprof.views.target.layout import rank_layouts
 from inferprof.views.target.named_model import Models, named_models
 
@@ -74,8 +75,9 @@ def _differences(views: Views, rank: int, model: Model) -> Iterator[str]:
 def _is_cut(views: Views, rank: int, step: int) -> bool:
     """The recording ends within a layer, or began late: layers are then counted from the last."""
     layers = views.rows(
-        f"""SELECT layer, count(*) AS kernels FROM kernel_modules
-        WHERE rank = {rank} AND step = {step} AND layer NOT NULL GROUP BY layer ORDER BY layer"""
+        """SELECT own_layer AS layer, count(*) AS kernels FROM placed
+        WHERE layer NOT NULL GROUP BY layer ORDER BY layer""",
+        placed=kernels_of_step(views, rank, step),
     )
     *earlier, last = (layer["kernels"] for layer in layers)
     goes_on = views.value(
@@ -88,13 +90,12 @@ def _is_cut(views: Views, rank: int, step: int) -> bool:
 
 def _shape_differences(views: Views, rank: int, step: int, model: Model) -> Iterator[str]:
     """A module's weights in one layer, however many matmuls they are divided among."""
-    where = f"rank = {rank} AND step = {step}"
     calls = views.rows(
-        f"""SELECT DISTINCT call, module, layer, class, type, input_shapes, input_dtypes,
-            input_formats, output_shapes
-        FROM (FROM kernels WHERE {where} AND class = 'matmul')
-        JOIN (SELECT id, layer, module FROM kernel_modules WHERE {where}) USING (id)
-        WHERE module IN {_SIZED}"""
+        f"""SELECT DISTINCT call, module, own_layer AS layer, class, type, input_shapes,
+            input_dtypes, input_formats, output_shapes
+        FROM (FROM kernels WHERE rank = {rank} AND step = {step} AND class = 'matmul')
+        JOIN placed USING (id) WHERE module IN {_SIZED}""",
+        placed=kernels_of_step(views, rank, step),
     )
     found: dict[tuple[str, int | None], list[tuple[int, int] | None]] = defaultdict(list)
     for call in calls:

@@ -2,8 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inferprof.readers.columns import NULL
-from inferprof.readers.columns.lookups import distinct, equal, groups, latest, ordered, places_of
+from inferprof.capture.lookups import NULL, distinct, equal, groups, latest, ordered, places_of
 
 VALUES = st.sampled_from([NULL, -1, 0, 1, 2, 2**63 - 1])
 GROUPS = st.integers(0, 2)

@@ -8,8 +8,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from inferprof.capture.intervals import Integers
-from inferprof.readers.columns import NULL, Flags
 
+NULL = -(2**63)
+"""In a column of whole numbers. It is less than any other."""
+
+Flags = NDArray[np.bool_]
 Keyed = tuple[Integers, Integers]
 """For each row its group, such as a rank, and a value, such as a time."""
 
@@ -80,6 +83,13 @@ def places_of(ids: Integers, sought: Integers) -> Integers:
 
 def ungrouped(values: Integers) -> Keyed:
     return np.broadcast_to(np.int64(0), len(values)), values
+
+
+def nullable(values: NDArray[Any], known: Flags) -> Any:
+    """An Arrow array of whole numbers, without a copy."""
+    valid = None if known.all() else pa.py_buffer(np.packbits(known, bitorder="little"))
+    buffers = [valid, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
 def _is_constant(key: NDArray[Any]) -> bool:

@@ -1,0 +1,49 @@
+"""A reading's kernels, one by one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import nullable
+from inferprof.views import Views
+from inferprof.views.modules.names import MODULES
+from inferprof.views.modules.reuse import placed
+from inferprof.views.modules.runs import NO_STEP, Run, runs_of
+
+
+def rank_modules(views: Views) -> Iterator[dict[str, Any]]:
+    for run, places in zip(runs_of(views), placed(views), strict=True):
+        yield of_steps(run, run.step_of_kernels()) | {
+            "id": run.ids,
+            "duration_ns": run.duration_ns,
+            "computes": run.computes,
+            "own_layer": nullable(places.layer, places.layer >= 0),
+            "module": module_names(places.module),
+            "weight": 1 if places.weight is None else places.weight,
+        }
+
+
+def kernels_of_step(views: Views, rank: int, step: int) -> pa.Table:
+    """With `id`, `own_layer` and `module`. All other kernels' need not be stored for this."""
+    found = []
+    for run, places in zip(runs_of(views), placed(views), strict=True):
+        for at in np.flatnonzero(run.steps == step) if run.rank == rank else ():
+            own = slice(*run.edges[at : at + 2])
+            layer = nullable(places.layer[own], places.layer[own] >= 0)
+            columns = [run.ids[own].astype(np.int64), layer, module_names(places.module[own])]
+            found.append(pa.table(columns, ["id", "own_layer", "module"]))
+    return pa.concat_tables(found)
+
+
+def of_steps(run: Run, places: Integers) -> dict[str, Any]:
+    """The columns that tell apart the steps at these places in the run."""
+    steps = None if run.steps[0] == NO_STEP else run.steps[places]
+    return {"rank": run.rank, "device": run.device, "step": steps}
+
+
+def module_names(codes: NDArray[np.integer[Any]]) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(codes.astype(np.int8), MODULES, safe=False)
