@@ -37,7 +37,7 @@ _KERNELS = 5_000_000
 _REQUESTS = 1720  # They last as long as the kernels.
 _OF_KERNELS = {
     "Model": "/model",
-    "Model, one cell": "/model?module=o_proj&layer=3",
+    "Model, one cell": "/model?module=o_proj&layer=4",
     "Model, one step": "/model?step=9000",
     "Ranks": "/ranks",
     "Steps": "/steps",
@@ -48,7 +48,7 @@ _OF_KERNELS = {
     "Operators, filtered": "/operators?alone=1&by=name&filter=name=norm",
     "Executions": "/operators?alone=1&by=call",
     "See more, page 3": "/operators?alone=1&by=call&filter=type==MatMulV2&page=3",
-    "Kernels of one cell": "/operators?alone=1&by=call&filter=module==o_proj&filter=layer==3",
+    "Kernels of one cell": "/operators?alone=1&by=call&filter=module==o_proj&filter=layer==4",
     "Timeline, all": "/timeline",
     "Timeline, 10 s": "/timeline?from=100e9&to=110e9",
     "Timeline, 200 ms": "/timeline?from=100e9&to=100.2e9",
@@ -78,7 +78,7 @@ _OF_PAIRS = {
     },
     "Compared, of one phase": "/operators?by=call&phase=decode",
     "Compared, of all kinds": "/operators?by=call&kind=all",
-    "Compared, of one cell": "/operators?by=call&filter=module==o_proj&filter=layer==3",
+    "Compared, of one cell": "/operators?by=call&filter=module==o_proj&filter=layer==4",
     "Operators of one module, compared": "/operators?filter=module==o_proj",
 }
 _WHAT_IFS = {
@@ -102,10 +102,6 @@ _ONE_PART_MODEL = _MODEL | {
     "hybrid_override_pattern": "*-" * 36,
 }
 _ONE_PART_MODEL_ID = "benchmark/one-part-72"
-_OF_LAYERS = {
-    "Model": "/model",
-    "Kernels of one cell": "/operators?alone=1&by=call&filter=module==o_proj&filter=layer==6",
-}
 _FIRST_CLICKS = ("Steps", "Ranks", "Operators by type", "Timeline, all", "Predict", "Requests")
 _CHOOSING_MS = 1000
 _GO = """async (url) => {
@@ -231,7 +227,7 @@ def explore(page: Page, visits: dict[str, str], arguments: list) -> None:
         pick(page, model=_MODEL_ID, dp="2", tp="2", pp="2")
         visit_all(f"model={_MODEL_ID}")
         pick(page, model=_ONE_PART_MODEL_ID)
-        visit(page, _OF_LAYERS, f"model={_ONE_PART_MODEL_ID}")
+        visit_all(f"model={_ONE_PART_MODEL_ID}")
 
 
 def visit(page: Page, visits: dict[str, str], picked: str = "", pause_ms: int = 0) -> None:

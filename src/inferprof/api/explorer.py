@@ -96,6 +96,10 @@ class Explorer(Profile):
         from inferprof.views.modules.labelling import label_for_all_models
 
         label_for_all_models(self._views)
+        self.store_modules()
+
+    def store_modules(self) -> None:
+        """Each kernel's, which only the pages that list or draw kernels need."""
         self._views.cursor("FROM kernel_durations JOIN rank_modules").close()
 
     def contents(self) -> dict[str, Any]:

@@ -13,6 +13,8 @@ NULL = -(2**63)
 """In a column of whole numbers. It is less than any other."""
 
 Flags = NDArray[np.bool_]
+Narrow = NDArray[np.signedinteger[Any]]
+"""Whole numbers in the least type that holds them, which is too small for arithmetic."""
 Keyed = tuple[Integers, Integers]
 """For each row its group, such as a rank, and a value, such as a time."""
 
@@ -83,6 +85,11 @@ def places_of(ids: Integers, sought: Integers) -> Integers:
 
 def ungrouped(values: Integers) -> Keyed:
     return np.broadcast_to(np.int64(0), len(values)), values
+
+
+def narrow(numbers: Integers) -> Narrow:
+    least = min(numbers.min(initial=0), -1 - numbers.max(initial=0))
+    return numbers.astype(np.min_scalar_type(least))
 
 
 def nullable(values: NDArray[Any], known: Flags) -> Any:

@@ -26,7 +26,9 @@ def registered(cursor: Connection, view: View, filled: Any) -> str:
 
     if isinstance(filled, (list, Iterator)):
         schema = cursor.sql(f"SELECT {nulls} LIMIT 0").to_arrow_table().schema
-        filled = pa.concat_tables(_table(part, schema) for part in parts)
+        filled = pa.concat_tables(
+            [_table(part, schema) for part in parts], promote_options="permissive"
+        )
     cursor.register(FILLED, pa.table(filled))
     return f"FROM {FILLED}"
 
@@ -42,7 +44,7 @@ def _table(part: list[Any] | Mapping[str, Any], schema: "pa.Schema") -> "pa.Tabl
         for field in schema
         for cells in [part.get(field.name)]
     )
-    return pa.Table.from_arrays(list(columns), schema=schema)
+    return pa.table(list(columns), schema.names)  # The query casts them, a few rows at a time.
 
 
 def _is_single(cells: object) -> bool:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from inferprof.capture.intervals import Integers
 from inferprof.limits.model.module_costs import ModuleCost
 from inferprof.views import Views, cached_per_reading
+from inferprof.views.modules.names import CODES, MODULES
 from inferprof.views.steps.batch_arrays import StepBatches
 from inferprof.views.steps.costs import costed_steps, summed
 
@@ -36,12 +37,13 @@ def _hosting(
     """The places of the steps in which a module does the work of these of the costs."""
     found, hosting = modules_of_steps(views), defaultdict(list)
     own, places = steps.among(found)
-    sets = found["hashed"][places]
-    for hashed, first in zip(*np.unique(sets, return_index=True), strict=True):
-        hosts = [_host(cost.module, found["modules"][places[first]].tolist()) for cost in costs]
+    sets = found["modules"][places]
+    for bits in np.unique(sets).tolist():
+        present = [name for name, code in CODES.items() if bits >> code & 1]
+        hosts = [_host(cost.module, present) for cost in costs]
         for host in dict.fromkeys(filter(None, hosts)):
             numbers = tuple(number for number, each in enumerate(hosts) if each == host)
-            hosting[host, numbers].append(own[sets == hashed])
+            hosting[host, numbers].append(own[sets == bits])
     return hosting
 
 
@@ -54,7 +56,8 @@ def _host(module: str, present: Collection[str]) -> str | None:
 
 @cached_per_reading
 def modules_of_steps(views: Views) -> Mapping[str, NDArray[Any]]:
+    """`modules` has a bit for each one's code."""
     return views.arrays(
-        """SELECT rank, step, list_sort(list(DISTINCT module)) AS modules, hash(modules) AS hashed
+        f"""SELECT rank, step, bit_or(1::BIGINT << enum_code(module::ENUM {MODULES})) AS modules
         FROM module_times WHERE step NOT NULL GROUP BY rank, step"""
     )

@@ -55,11 +55,11 @@ class Grid(NamedTuple):
         return found
 
     def keys(self, rows: Integers) -> dict[str, Integers]:
-        """Their steps' places in the run, their modules' codes, and their own `place`."""
+        """Their steps, their modules' codes, and their own `place`."""
         step, number = np.divmod(rows, len(self.modules))
         module = self.modules[number]
         place = self.first_place + step * len(MODULES) + module
-        return {"step": step + self.steps.start, "module": module, "place": place}
+        return {"step": self.run.steps[self.steps][step], "module": module, "place": place}
 
 
 def for_each_grid(views: Views, measure: Callable[[Grid], T]) -> list[tuple[Run, list[T]]]:

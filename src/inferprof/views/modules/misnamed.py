@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import Narrow
 from inferprof.views.modules.names import CODES, MODULES
-from inferprof.views.modules.runs import Narrow
 
 _IS_SMALL = np.isin(MODULES, ("norm", "rope", "kv_cache"))
 # These multiply the same shapes in every layer, so they take the same time.

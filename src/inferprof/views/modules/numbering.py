@@ -10,6 +10,8 @@ from inferprof.views.modules.gaps import Place, Section
 from inferprof.views.modules.names import CODES
 
 NO_LAYER = -1
+# Looking them up in their class is a tenth of the time of labelling a step.
+_INPUT, _WITHIN, _FEED_FORWARD, _OUTSIDE = Place
 _AS_SHARED = bytes.maketrans(
     bytes(CODES[name] for name in ("gate_up_proj", "down_proj")),
     bytes(CODES[name] for name in ("shared_gate_up_proj", "shared_down_proj")),
@@ -23,21 +25,21 @@ def numbered(
     found = _with_drafts(found)
     places = [section.place for section in found]
     # In some hybrid models a mixer has no feed-forward part, and each of the two is a layer.
-    unpaired = sum(pair == (Place.WITHIN, Place.INPUT) for pair in pairwise(places)) > 1
+    unpaired = sum(pair == (_WITHIN, _INPUT) for pair in pairwise(places)) > 1
     apart = micro_batches == 1 and (one_part_to_a_layer or unpaired)
     if micro_batches == 1 and not apart:
         found = _with_shared_experts(found)
     # The batch is only split from the first layer with experts on.
-    parts = (section.modules for section in found if section.place is Place.FEED_FORWARD)
+    parts = (section.modules for section in found if section.place is _FEED_FORWARD)
     unsplit = next((at for at, modules in enumerate(parts) if CODES["router"] in modules), 0)
     numbers, count = [], 0
-    for before, place in pairwise([Place.OUTSIDE, *(section.place for section in found)]):
-        if place is Place.OUTSIDE:
+    for before, place in pairwise([_OUTSIDE, *(section.place for section in found)]):
+        if place is _OUTSIDE:
             count = 0
-        elif place is Place.FEED_FORWARD:
+        elif place is _FEED_FORWARD:
             count += apart or (before is place and micro_batches == 1)
         else:
-            count += place is Place.INPUT
+            count += place is _INPUT
         numbers.append(min(count - 1, unsplit + (count - 1 - unsplit) // micro_batches))
     modules = np.frombuffer(b"".join(section.modules for section in found), np.uint8)
     lengths = [len(section.modules) for section in found]
@@ -49,7 +51,7 @@ def _with_shared_experts(found: Sequence[Section]) -> list[Section]:
     """An MLP that has norms of its own, beside the experts of one layer, as Gemma 4's has."""
     joined: list[Section] = []
     for section in found:
-        if joined and joined[-1].place is section.place is Place.FEED_FORWARD:
+        if joined and joined[-1].place is section.place is _FEED_FORWARD:
             both = (joined[-1].modules, section.modules)
             if sum(CODES["router"] in modules for modules in both) == 1:
                 joined[-1] = Section(section.place, b"".join(both).translate(_AS_SHARED))
@@ -62,17 +64,17 @@ def _with_drafts(found: Sequence[Section]) -> list[Section]:
     """A whole pass through at most half as many layers as another is a draft model's."""
     passes: list[list[Section]] = [[found[0]]]
     for before, section in pairwise(found):
-        if before.place is section.place is Place.OUTSIDE and len(passes[-1]) > 1:
+        if before.place is section.place is _OUTSIDE and len(passes[-1]) > 1:
             passes.append([])
         passes[-1].append(section)
-    depths = [sum(section.place is Place.INPUT for section in each) for each in passes]
+    depths = [sum(section.place is _INPUT for section in each) for each in passes]
     sections, later, deepest = [], set(depths[1:]), max(depths)
     for each, depth in zip(passes, depths, strict=True):
         # The first pass may be short because the recording began within it.
         is_whole = depth in later and CODES["lm_head"] in each[-1].modules
         if is_whole and 0 < 2 * depth <= deepest:
             kernels = sum(len(section.modules) for section in each)
-            sections.append(Section.of(Place.OUTSIDE, ["draft"] * kernels))
+            sections.append(Section.of(_OUTSIDE, ["draft"] * kernels))
         else:
             sections += each
     return sections

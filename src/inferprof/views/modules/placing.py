@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from inferprof.capture.lookups import distinct
+from inferprof.capture.lookups import Narrow, distinct
 from inferprof.views import Views
 from inferprof.views.modules.advice import Advice, Doubts, LateStep, advice_of
 from inferprof.views.modules.kinds import kinds_of
@@ -15,7 +15,7 @@ from inferprof.views.modules.labelling import Labelled, labelled
 from inferprof.views.modules.misnamed import misnamed, recount
 from inferprof.views.modules.names import CODES, MODULES, OTHER
 from inferprof.views.modules.numbering import NO_LAYER
-from inferprof.views.modules.runs import Narrow, Run, runs_of
+from inferprof.views.modules.runs import Run, runs_of
 from inferprof.views.steps.chunks import for_each
 from inferprof.views.target.named_model import named_models
 
@@ -111,7 +111,7 @@ def _set_misnamed_apart(
     run: Run, module: NDArray[np.uint8], layer: NDArray[np.int16]
 ) -> NDArray[np.float64] | None:
     """Moves them to `other`, and gives all kernels' weights."""
-    step = run.step_of_kernels()
+    step = np.repeat(np.arange(len(run.steps)), np.diff(run.edges))
     if not (wrong := misnamed(step, layer, module, run.duration_ns)).any():
         return None
     in_layers = layer >= 0

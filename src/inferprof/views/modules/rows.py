@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from inferprof.capture.intervals import Integers
-from inferprof.capture.lookups import nullable
+from inferprof.capture.lookups import narrow, nullable
 from inferprof.views import Views
 from inferprof.views.modules.names import MODULES
 from inferprof.views.modules.reuse import placed
@@ -17,13 +16,13 @@ from inferprof.views.modules.runs import NO_STEP, Run, runs_of
 
 def rank_modules(views: Views) -> Iterator[dict[str, Any]]:
     for run, places in zip(runs_of(views), placed(views), strict=True):
-        yield of_steps(run, run.step_of_kernels()) | {
+        yield of_steps(run, narrow(run.steps).repeat(np.diff(run.edges))) | {
             "id": run.ids,
             "duration_ns": run.duration_ns,
             "computes": run.computes,
             "own_layer": nullable(places.layer, places.layer >= 0),
             "module": module_names(places.module),
-            "weight": 1 if places.weight is None else places.weight,
+            "weight": np.ones(len(run.ids), np.int8) if places.weight is None else places.weight,
         }
 
 
@@ -39,10 +38,14 @@ def kernels_of_step(views: Views, rank: int, step: int) -> pa.Table:
     return pa.concat_tables(found)
 
 
-def of_steps(run: Run, places: Integers) -> dict[str, Any]:
-    """The columns that tell apart the steps at these places in the run."""
-    steps = None if run.steps[0] == NO_STEP else run.steps[places]
-    return {"rank": run.rank, "device": run.device, "step": steps}
+def of_steps(run: Run, steps: NDArray[Any]) -> dict[str, Any]:
+    """The columns that tell these steps of the run from all others."""
+    rank, device = narrow(np.array([[run.rank], [run.device or 0]])).repeat(len(steps), axis=1)
+    return {
+        "rank": rank,
+        "device": None if run.device is None else device,
+        "step": nullable(steps, steps != NO_STEP),
+    }
 
 
 def module_names(codes: NDArray[np.integer[Any]]) -> pa.Array:

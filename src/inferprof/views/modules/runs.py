@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from inferprof.capture.database import literal, on_device
 from inferprof.capture.intervals import Integers
-from inferprof.capture.lookups import Flags, distinct, opening
+from inferprof.capture.lookups import Flags, Narrow, distinct, narrow, opening, ordered
 from inferprof.views import Views, cached_per_capture
 from inferprof.views.modules import roles
 from inferprof.views.modules.cpu_calls import working_calls
@@ -27,8 +27,6 @@ _BY_OPERATION = " ".join(
     f"WHEN {literal(name)} THEN {ord(role)}" for name, role in roles.OF_OPERATION.items()
 )
 _Columns = Mapping[str, NDArray[Any]]
-Narrow = NDArray[np.signedinteger[Any]]
-"""Whole numbers in the least type that holds them, which is too small for arithmetic."""
 
 
 class Sequence(NamedTuple):
@@ -70,10 +68,6 @@ class Run(NamedTuple):
     """By module, the places of the kernels that a Python stack puts there."""
     compiled_graphs: Integers
     works: Works | None
-
-    def step_of_kernels(self) -> Integers:
-        """Its place in `steps`."""
-        return np.repeat(np.arange(len(self.steps)), np.diff(self.edges))
 
 
 class _Reader(NamedTuple):
@@ -165,11 +159,11 @@ def _read(reader: _Reader, rank: int, device: int | None, steps: str) -> Run:
         np.append(np.flatnonzero(opens), len(opens)),
         found,
         in_sequences,
-        _narrow(kernels["id"]),
-        _narrow(kernels["duration_ns"]),
+        narrow(kernels["id"]),
+        narrow(kernels["duration_ns"]),
         kernels["computes"],
-        _narrow(np.flatnonzero(is_matmul)),
-        _narrow(kind[is_matmul]),
+        narrow(np.flatnonzero(is_matmul)),
+        narrow(kind[is_matmul]),
         reader.frames[rank].named(launch_ns, is_matmul),
         np.flatnonzero(reader.kinds.is_compiled_graph[kind]),
         _works(kernels, reader.shared_calls.get(rank)) if reader.has_shapes else None,
@@ -191,9 +185,10 @@ def _kernels(reader: _Reader, where: str) -> _Columns:
         FROM kernels WHERE {where}"""
     )
     launch_ns, start_ns = found["launch_ns"], found["start_ns"]
-    keys = (start_ns, launch_ns) if launch_ns.min(initial=0) >= 0 else (start_ns,)
-    order = np.lexsort((found["id"], *keys, found["step"]))
-    return {name: np.asarray(column)[order] for name, column in found.items()}
+    keys = (launch_ns, start_ns) if launch_ns.min(initial=0) >= 0 else (start_ns,)
+    order = ordered(*keys, found["id"])
+    order = order[ordered(found["step"][order])]
+    return {name: np.asarray(column).take(order) for name, column in found.items()}
 
 
 def _roles(kernels: _Columns, kind: Integers, kinds: Kinds) -> NDArray[np.uint8]:
@@ -220,9 +215,4 @@ def _works(kernels: _Columns, shared_calls: Integers | None) -> Works:
         is_shared = kernels["computes"] & np.isin(kernels["call"], shared_calls)
         call[is_shared] = kernels["call"][is_shared]
     firsts, numbers = distinct(kernels["own_work"], call)
-    return Works(_narrow(numbers), kernels["own_work"][firsts], call[firsts])
-
-
-def _narrow(numbers: Integers) -> Narrow:
-    least = min(numbers.min(initial=0), -1 - numbers.max(initial=0))
-    return numbers.astype(np.min_scalar_type(least))
+    return Works(narrow(numbers), kernels["own_work"][firsts], call[firsts])

@@ -42,6 +42,14 @@ def for_another_model(
     return answer
 
 
+@router.get("/kernels-ready")
+def for_kernels_by_module(explorer: TheExplorer, baseline: TheBaseline) -> Response:
+    """A model may have moved them to other modules."""
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(Explorer.store_modules, map(Explorer.of, filter(None, (explorer, baseline)))))
+    return as_json({})
+
+
 @router.get("/whatif-ready")
 def for_a_change(explorer: TheExplorer) -> Response:
     prepare_whatif(explorer)

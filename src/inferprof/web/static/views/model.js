@@ -1,7 +1,7 @@
 // Where in the model a step's time goes, layer by layer, and how fast each part could be.
 
 import { isOn, picked, to } from "../address.js";
-import { apiUrl, get } from "../api.js";
+import { apiUrl, get, getReady } from "../api.js";
 import { checkbox, choice, entry, narrowing, tabs } from "../controls.js";
 import { around } from "../details.js";
 import { atEnd, button, card, el, empty, hint, noticeList, problem, row } from "../dom.js";
@@ -12,10 +12,11 @@ const usualPhase = (phases) => (phases.includes("decode") ? "decode" : phases[0]
 const tables = (wanted) =>
   Promise.all(["module", "layer"].map((by) => get("modules", { ...wanted, by })));
 
-/** Asks for what this page opens with, so that it is there by the time of the click. */
+/** Asks for what this page opens with and leads to, so that it is there by the time of the click. */
 export async function fetchAhead(capture) {
   const phase = usualPhase(Object.keys((await get("model")).examples));
   await tables({ phase: capture.steps ? phase : null, alone: !capture.baseline });
+  await getReady("kernels-ready");
 }
 
 export default async function model(parameters, capture) {
