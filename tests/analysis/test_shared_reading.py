@@ -6,6 +6,7 @@ from support.layers import ATTENTION, DENSE, GEMM, MLP, NORM, gemm, numbered, wr
 from support.limits import step_name, toy_chip, toy_model
 
 import inferprof
+from inferprof.api.explorer import Explorer
 from inferprof.views.modules import placing
 
 MARK = step_name(contexts=[500] * 4)
@@ -155,3 +156,16 @@ def test_a_model_that_adds_nothing_new_is_not_read_again(
     assert last_layer(first) == 3
     monkeypatch.setattr(placing, "place_kernels", None)
     assert last_layer(second) == 3
+
+
+def test_a_model_that_moves_kernels_needs_no_new_pass_once_the_viewer_has_prepared(
+    tmp_path, monkeypatch
+):
+    path = write_replays(tmp_path / "t.json", [numbered([DENSE] * 2)] * 2, MARK)
+    Explorer.of(inferprof.open(path)).prepare_for_modules()
+    monkeypatch.setattr("inferprof.views.modules.runs._read", None)
+    monkeypatch.setattr("inferprof.views.modules.labelling.label_step", None)
+    model = toy_model(tmp_path, num_hidden_layers=4, **ONE_PART)
+    rows = inferprof.open(path, model=model).modules("layer")
+    downs = [row for row in rows if row["module"] == "down_proj"]
+    assert sorted(picked(downs, "layer", "per_step_us")) == [(1, 40), (3, 40)]

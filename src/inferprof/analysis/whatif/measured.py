@@ -9,6 +9,7 @@ from inferprof.analysis.whatif.rounding import with_rounded_contexts
 from inferprof.errors import InputError
 from inferprof.limits.model import Batch, Requests
 from inferprof.views import Views, cached_per_model, cached_per_reading
+from inferprof.views.modules.names import CODE_OF_MODULE, MODULES
 from inferprof.views.ranks.groups import GROUP_MEANS
 from inferprof.views.steps.batches import batch_of, has_lengths
 from inferprof.views.steps.rows import timed_steps
@@ -69,13 +70,7 @@ def _beside_other_groups(views: Views) -> list[MeasuredStep]:
 
 
 def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[MeasuredStep]:
-    modules: dict[tuple[int, int | None, int], Times] = defaultdict(dict)
-    if views.capture.has_files("kernels"):
-        query = (
-            "SELECT rank, device, step, module, duration_ns FROM module_times WHERE step NOT NULL"
-        )
-        for rank, device, number, module, duration_ns in views.table(query).rows():
-            modules[rank, device, number][module] = duration_ns / 1000
+    modules = _times_by_module(views) if views.capture.has_files("kernels") else {}
     found = []
     for step in timed_steps(views):
         times_us = modules.get((step["rank"], step["device"], step["step"]))
@@ -96,6 +91,21 @@ def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[Meas
             "If it has requests, `inferprof predict --requests PATH` takes them as its load."
         )
     return _merged(found) if len(found) > _MOST_STEPS_APART else found
+
+
+def _times_by_module(views: Views) -> dict[tuple[int, int | None, int], Times]:
+    """By rank, device and step."""
+    found = views.arrays(
+        f"""SELECT rank, device, step, {CODE_OF_MODULE} AS code, duration_ns / 1000 AS us
+        FROM module_times WHERE step NOT NULL"""
+    )
+    modules: dict[tuple[int, int | None, int], Times] = defaultdict(dict)
+    ranks, devices, steps, codes, times_us = (each.tolist() for each in found.values())
+    for key, code, time_us in zip(
+        zip(ranks, devices, steps, strict=True), codes, times_us, strict=True
+    ):
+        modules[key][MODULES[code]] = time_us
+    return modules
 
 
 def repeated(steps: Iterable[MeasuredStep]) -> list[MeasuredStep]:

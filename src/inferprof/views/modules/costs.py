@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from inferprof.capture.intervals import Integers
 from inferprof.limits.model.module_costs import ModuleCost
 from inferprof.views import Views, cached_per_reading
-from inferprof.views.modules.names import CODES, MODULES
+from inferprof.views.modules.names import CODE_OF_MODULE, CODES
 from inferprof.views.steps.batch_arrays import StepBatches
 from inferprof.views.steps.costs import costed_steps, summed
 
@@ -58,6 +58,6 @@ def _host(module: str, present: Collection[str]) -> str | None:
 def modules_of_steps(views: Views) -> Mapping[str, NDArray[Any]]:
     """`modules` has a bit for each one's code."""
     return views.arrays(
-        f"""SELECT rank, step, bit_or(1::BIGINT << enum_code(module::ENUM {MODULES})) AS modules
+        f"""SELECT rank, step, bit_or(1::BIGINT << {CODE_OF_MODULE}) AS modules
         FROM module_times WHERE step NOT NULL GROUP BY rank, step"""
     )

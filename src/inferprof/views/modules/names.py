@@ -14,3 +14,5 @@ MODULES = (
     *("router", "embedding", "sampling", "lora", "vision", "draft"),
 )
 CODES = {name: code for code, name in enumerate(MODULES)}
+CODE_OF_MODULE = f"enum_code(module::ENUM {MODULES})"
+"""The same in SQL."""
