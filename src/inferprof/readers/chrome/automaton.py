@@ -45,7 +45,7 @@ class Automaton:
     """Threads may share it."""
 
     def __init__(self) -> None:
-        self._loops, self.of_events = Loops(), grammar.Events().transitions()
+        self.loops, self.of_events = Loops(), grammar.Events().transitions()
         self._spare: SimpleQueue[_Memory] = SimpleQueue()
         """Fresh memory is slow to touch."""
 
@@ -66,7 +66,7 @@ class Automaton:
         texts = (content[start:] for start in starts)
         cursors = (lane * memory.lanes[0].size << grammar.CURSOR_SHIFT for lane in range(LANES))
         registers = (states.start + cursor for cursor in cursors)
-        self._loops.mark(length, *map(address, (states.table, memory.lanes, *texts)), *registers)
+        self.loops.mark(length, *map(address, (states.table, memory.lanes, *texts)), *registers)
         yield self._found(memory, content, starts, closings)
         memory.clear()
         self._spare.put(memory)
@@ -94,7 +94,7 @@ class Automaton:
             numbers.append(lane * closed.shape[1] + np.arange(last + 1, dtype=np.int32))
         lane_starts = np.repeat(np.array(starts, np.int32), [len(each) for each in numbers])
         rows = memory.lanes.reshape(-1, grammar.SLOTS)
-        return Marked(self._loops, text, memory.room, rows, np.concatenate(numbers), lane_starts)
+        return Marked(self.loops, text, memory.room, rows, np.concatenate(numbers), lane_starts)
 
 
 def _untouched(kind: type[np.generic], *shape: int) -> NDArray[Any]:

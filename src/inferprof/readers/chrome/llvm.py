@@ -1,13 +1,16 @@
 """Loops and memory in LLVM's IR. All numbers have 64 bits until they are stored."""
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 from llvmlite import binding, ir
 
 BYTE, WORD, SIZE, ADDRESS = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.PointerType()
+VECTOR_BYTES = WORD.width
+_VECTOR = ir.VectorType(BYTE, VECTOR_BYTES)
 
 
 class Code(ir.IRBuilder):  # type: ignore[misc]
@@ -42,6 +45,46 @@ class Code(ir.IRBuilder):  # type: ignore[misc]
 
     def least(self, one: ir.Value, other: ir.Value) -> ir.Value:
         return self.select(self.holds(one, "<", other), one, other)
+
+    def sum(self, first: ir.Value, *others: ir.Value | int) -> ir.Value:
+        return reduce(self.add, (SIZE(n) if isinstance(n, int) else n for n in others), first)
+
+    def vector(self, array: ir.Value, place: ir.Value) -> ir.Value:
+        return self.load(self.at(array, place, BYTE), typ=_VECTOR, align=1)
+
+    def bytes_that(self, vector: ir.Value, relation: str, other: ir.Value | int) -> ir.Value:
+        """A bit for each. These bytes have a sign."""
+        other = _VECTOR([other] * VECTOR_BYTES) if isinstance(other, int) else other
+        return self.zext(self.bitcast(self.icmp_signed(relation, vector, other), WORD), SIZE)
+
+    def first_of(self, bits: ir.Value) -> ir.Value:
+        """The place of the first of a vector's bytes that has its bit, or else their number."""
+        return self.cttz(self.or_(bits, SIZE(1 << VECTOR_BYTES)), ir.IntType(1)(1))
+
+    def label(self, *parameters: ir.Type) -> ir.Block:
+        """A place to jump to, with a value for each parameter."""
+        with self.goto_block(block := self.append_basic_block()):
+            for kind in parameters:
+                self.phi(kind)
+        return block
+
+    def enter(self, label: ir.Block) -> list[ir.Value]:
+        """Goes on writing there, and gives its parameters."""
+        self.position_at_end(label)
+        return list(label.instructions)
+
+    def jump(self, label: ir.Block, *values: ir.Value) -> None:
+        self._hand_over(label, values)
+        self.branch(label)
+
+    def jump_if(self, condition: ir.Value, label: ir.Block, *values: ir.Value) -> None:
+        self._hand_over(label, values)
+        self.cbranch(condition, label, otherwise := self.append_basic_block())
+        self.position_at_end(otherwise)
+
+    def _hand_over(self, label: ir.Block, values: Sequence[ir.Value]) -> None:
+        for parameter, value in zip(label.instructions, values, strict=False):
+            parameter.add_incoming(value, self.block)
 
     @contextmanager
     def counting(self, stop: ir.Value, *firsts: ir.Value) -> Iterator[list[ir.Value]]:

@@ -12,6 +12,7 @@ from llvmlite import ir
 from inferprof.capture.lookups import NULL
 from inferprof.readers.chrome import grammar
 from inferprof.readers.chrome.columns import LATEST_US
+from inferprof.readers.chrome.frame_code import add_thin
 from inferprof.readers.chrome.llvm import ADDRESS, BYTE, SIZE, WORD, Code, callable_in, compiled
 from inferprof.system.threads import begun
 
@@ -33,7 +34,7 @@ class Loops:
 
     def __init__(self) -> None:
         self._module = ir.Module()
-        for add in (_mark, _run, _copy, _intern, _nanoseconds):
+        for add in (_mark, _run, _copy, _intern, _nanoseconds, add_thin):
             add(self._module)
         (self._engine,) = begun(partial(compiled, str(self._module)))
 
@@ -44,6 +45,10 @@ class Loops:
     @cached_property
     def run(self) -> Callable[..., None]:
         return callable_in(self._engine.result(), self._module, "run")
+
+    @cached_property
+    def thin(self) -> Callable[..., None]:
+        return callable_in(self._engine.result(), self._module, "thin")
 
     @cached_property
     def jobs(self) -> dict[str, int]:
@@ -149,46 +154,32 @@ def _intern(module: ir.Module) -> None:
     words, mask = code.at(header, SIZE(3), SIZE), code.read(header, SIZE(1), SIZE)
     memcmp = ir.Function(module, ir.FunctionType(WORD, [ADDRESS, ADDRESS, SIZE]), "memcmp")
     with code.fields() as (event, text, size):
-        hashed, before = _hash(code, text, size), code.block
-        probe, taken, alike, onward, free, done = (code.append_basic_block() for _ in range(6))
-        home = code.lshr(hashed, SIZE(32))
-        code.branch(probe)
+        hashed = _hash(code, text, size)
+        probe, free, done = code.label(SIZE), code.label(), code.label(SIZE)
+        code.jump(probe, code.lshr(hashed, SIZE(32)))
 
-        code.position_at_end(probe)
-        attempt = code.phi(SIZE)
-        bucket = code.and_(attempt, mask)
+        (attempt,) = code.enter(probe)
+        bucket, onward = code.and_(attempt, mask), code.sum(attempt, 1)
         found = code.sub(code.read(buckets, bucket), SIZE(1))
-        code.cbranch(code.holds(found, "==", -1), free, taken)
-
-        code.position_at_end(taken)
+        code.jump_if(code.holds(found, "==", -1), free)
         word = code.at(words, code.mul(found, SIZE(3)), SIZE)
         its_text, its_size, its_hash = (code.read(word, SIZE(place), SIZE) for place in range(3))
-        agree = code.and_(code.holds(its_size, "==", size), code.holds(its_hash, "==", hashed))
-        code.cbranch(agree, alike, onward)
-
-        code.position_at_end(alike)
+        differ = code.or_(code.holds(its_size, "!=", size), code.holds(its_hash, "!=", hashed))
+        code.jump_if(differ, probe, onward)
         difference = code.call(memcmp, [code.inttoptr(its_text, ADDRESS), text, size])
-        code.cbranch(code.holds(difference, "==", WORD(0)), done, onward)
+        code.jump_if(code.holds(difference, "==", WORD(0)), done, found)
+        code.jump(probe, onward)
 
-        code.position_at_end(onward)
-        attempt.add_incoming(home, before)
-        attempt.add_incoming(code.add(attempt, SIZE(1)), onward)
-        code.branch(probe)
-
-        code.position_at_end(free)
+        code.enter(free)
         count = code.read(header, SIZE(0), SIZE)
         code.write(buckets, bucket, grown := code.add(count, SIZE(1)))
         code.write(header, SIZE(0), grown, SIZE)
         word = code.at(words, code.mul(count, SIZE(3)), SIZE)
         for place, value in enumerate((code.ptrtoint(text, SIZE), size, hashed)):
             code.write(word, SIZE(place), value, SIZE)
-        code.branch(done)
+        code.jump(done, count)
 
-        code.position_at_end(done)
-        own = code.phi(SIZE)
-        own.add_incoming(found, alike)
-        own.add_incoming(count, free)
-        code.write(codes, event, own)
+        code.write(codes, event, *code.enter(done))
 
 
 def _hash(code: Code, text: ir.Value, size: ir.Value) -> ir.Value:

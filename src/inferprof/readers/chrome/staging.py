@@ -42,7 +42,11 @@ def expect(files: Iterable[File]) -> None:
 
 def stage(first: bytes, fill: Fill, shortest_frame_us: int, events: Spool, threads: int) -> Remarks:
     spare: list[bytearray] = []
-    parse, remarks = partial(_parse, shortest_frame_us, spare), Remarks()
+    parse, remarks, thinning = partial(_parse, shortest_frame_us, spare), Remarks(), None
+    if shortest_frame_us and (automaton := compiled_automaton()):
+        from inferprof.readers.chrome.thinning import Thinning
+
+        fill = thinning = Thinning(fill, automaton.loops, shortest_frame_us)
     for parsed, cutter in map_in_order(parse, segments(first, fill, spare), threads, threads + 1):
         events.add(parsed.shelves)
         remarks.short_frames += parsed.short_frames
@@ -50,6 +54,7 @@ def stage(first: bytes, fill: Fill, shortest_frame_us: int, events: Spool, threa
             remarks.repaired += cutter.repaired
             remarks.lost += cutter.lost
             remarks.after_array += [] if cutter.after_array is None else [cutter.after_array]
+    remarks.short_frames += thinning.frames if thinning else 0
     return remarks
 
 
