@@ -25,7 +25,8 @@ UNUSUAL_TIME = -1
 _EVENTS_AT_ONCE = 8
 _CELLS_OF_A_JOB = 5
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64
-_EVENTS_AHEAD = 24
+_EVENTS_AHEAD = 16
+_LINE_BYTES, _LINES_OF_AN_EVENT = 64, 4
 _MOST_DIGITS, _DECIMALS = 19, 3
 
 
@@ -86,22 +87,43 @@ def _run(module: ir.Module) -> None:
     loops below, the slot of its field, and its three arrays.
     """
     code = Code(module, "run", SIZE, SIZE, *[ADDRESS] * 5)
-    events, count, jobs, *marked = code.function.args
-    blocks = code.udiv(code.add(events, SIZE(_EVENTS_AT_ONCE - 1)), SIZE(_EVENTS_AT_ONCE))
-    with code.counting(blocks) as (block,), code.counting(count) as (number,):
+    events, count, jobs, text, rows, numbers, starts = code.function.args
+    found = code.alloca(SIZE, 2 * _EVENTS_AT_ONCE)
+
+    def marks_and_lane(event: ir.Value) -> tuple[ir.Value, ir.Value]:
+        event = code.least(event, code.sub(events, SIZE(1)))
+        marks = code.at(rows, code.mul(code.read(numbers, event), SIZE(grammar.SLOTS)))
+        return marks, code.at(text, code.read(starts, event), BYTE)
+
+    with code.counting(code.udiv(code.sum(events, _EVENTS_AT_ONCE - 1), SIZE(_EVENTS_AT_ONCE))) as (
+        block,
+    ):
         first = code.mul(block, SIZE(_EVENTS_AT_ONCE))
-        job = code.at(jobs, code.mul(number, SIZE(_CELLS_OF_A_JOB)), SIZE)
-        loop, slot, *arrays = (code.read(job, SIZE(at), SIZE) for at in range(_CELLS_OF_A_JOB))
-        own = (slot, *(code.inttoptr(each, ADDRESS) for each in arrays))
-        kind = ir.FunctionType(ir.VoidType(), _OverEvents.ARGUMENTS)
-        code.call(code.inttoptr(loop, ir.PointerType(kind)), [first, events, *marked, *own])
+        own_events = code.least(code.sub(events, first), SIZE(_EVENTS_AT_ONCE))
+        with code.counting(own_events) as (place,):
+            for half, each in enumerate(marks_and_lane(code.add(first, place))):
+                code.write(found, code.sum(place, place, half), code.ptrtoint(each, SIZE), SIZE)
+            later_marks, _ = marks_and_lane(code.sum(first, place, 2 * _EVENTS_AHEAD))
+            marks, lane = marks_and_lane(code.sum(first, place, _EVENTS_AHEAD))
+            opening = code.at(lane, code.read(marks, SIZE(grammar.slots_of(0)[0])), BYTE)
+            for start, lines in ((later_marks, 2), (opening, _LINES_OF_AN_EVENT)):
+                for line in range(lines):
+                    code.prefetch(code.at(start, SIZE(line * _LINE_BYTES), BYTE))
+        with code.counting(count) as (number,):
+            job = code.at(jobs, code.mul(number, SIZE(_CELLS_OF_A_JOB)), SIZE)
+            loop, slot, *arrays = (code.read(job, SIZE(at), SIZE) for at in range(_CELLS_OF_A_JOB))
+            own = (slot, *(code.inttoptr(each, ADDRESS) for each in arrays))
+            kind = ir.PointerType(ir.FunctionType(ir.VoidType(), _OverEvents.ARGUMENTS))
+            code.call(
+                code.inttoptr(loop, kind), [first, own_events, code.bitcast(found, ADDRESS), *own]
+            )
     code.ret_void()
 
 
 class _OverEvents(Code):
-    """The body of a job's loop."""
+    """The body of a job's loop. `found` has the addresses of each event's row and lane."""
 
-    ARGUMENTS = (SIZE, SIZE, *[ADDRESS] * 4, SIZE, *[ADDRESS] * 3)
+    ARGUMENTS = (SIZE, SIZE, ADDRESS, SIZE, *[ADDRESS] * 3)
 
     def __init__(self, module: ir.Module, name: str) -> None:
         super().__init__(module, name, *self.ARGUMENTS)
@@ -110,25 +132,17 @@ class _OverEvents(Code):
     @contextmanager
     def fields(self) -> Iterator[tuple[ir.Value, ir.Value, ir.Value]]:
         """Gives an event, the address of its field's text, and its size: 0 if it is absent."""
-        first_event, events, text, rows, numbers, starts, slot = self.function.args[:-3]
-
-        def marks_of(event: ir.Value) -> ir.Value:
-            row = self.read(numbers, self.least(event, self.sub(events, SIZE(1))))
-            return self.at(rows, self.add(self.mul(row, SIZE(grammar.SLOTS)), slot))
-
-        def text_of(event: ir.Value) -> ir.Value:
-            start = self.read(starts, self.least(event, self.sub(events, SIZE(1))))
-            return self.at(text, self.add(start, self.read(marks_of(event), SIZE(0))), BYTE)
-
-        count = self.least(self.sub(events, first_event), SIZE(_EVENTS_AT_ONCE))
+        first_event, count, found, slot = self.function.args[:-3]
         with self.counting(count) as (place,):
-            event = self.add(first_event, place)
-            self.prefetch(marks_of(self.add(event, SIZE(2 * _EVENTS_AHEAD))))
-            self.prefetch(text_of(self.add(event, SIZE(_EVENTS_AHEAD))))
-            first, last = (self.read(marks_of(event), SIZE(at)) for at in (0, 1))
+            row, lane = (
+                self.inttoptr(self.read(found, self.sum(place, place, half), SIZE), ADDRESS)
+                for half in (0, 1)
+            )
+            first, last = (self.read(row, self.sum(slot, at)) for at in (0, 1))
             beyond = self.select(self.holds(last, ">", first), last, first)
             present = self.zext(self.holds(first, "!=", 0), SIZE)
-            yield event, text_of(event), self.add(self.sub(beyond, first), present)
+            size = self.add(self.sub(beyond, first), present)
+            yield self.add(first_event, place), self.at(lane, first, BYTE), size
         self.ret_void()
 
 
@@ -166,6 +180,7 @@ def _intern(module: ir.Module) -> None:
         its_text, its_size, its_hash = (code.read(word, SIZE(place), SIZE) for place in range(3))
         differ = code.or_(code.holds(its_size, "!=", size), code.holds(its_hash, "!=", hashed))
         code.jump_if(differ, probe, onward)
+        code.jump_if(code.holds(size, "<", 8), done, found)  # No two of these have one hash.
         difference = code.call(memcmp, [code.inttoptr(its_text, ADDRESS), text, size])
         code.jump_if(code.holds(difference, "==", WORD(0)), done, found)
         code.jump(probe, onward)
