@@ -162,7 +162,7 @@ def test_a_model_that_moves_kernels_needs_no_new_pass_once_the_viewer_has_prepar
     tmp_path, monkeypatch
 ):
     path = write_replays(tmp_path / "t.json", [numbered([DENSE] * 2)] * 2, MARK)
-    Explorer.of(inferprof.open(path)).prepare_for_modules()
+    Explorer.of(inferprof.open(path)).prepare_for_other_readings()
     monkeypatch.setattr("inferprof.views.modules.runs._read", None)
     monkeypatch.setattr("inferprof.views.modules.labelling.label_step", None)
     model = toy_model(tmp_path, num_hidden_layers=4, **ONE_PART)

@@ -165,6 +165,23 @@ def test_a_file_of_requests_beyond_the_limit_is_refused(cli, start, tmp_path, mo
         assert (run.status, "over the limit of 10 bytes" in run.err) == (2, True)
 
 
+@pytest.mark.parametrize(("beyond", "status"), [(0, 0), (1, 2)])
+def test_an_answer_may_have_32_mib(bench, start, beyond, status):
+    models = json.dumps({"data": [{"id": "scripted"}]}).ljust(32 * 2**20 + beyond)
+    run = bench(start(routes={"/v1/models": models}).url, "-n 1 --input-len 4 --output-len 2")
+    assert (run.status, "over 33,554,432 bytes" in run.err) == (status, bool(beyond))
+
+
+@pytest.mark.parametrize("beyond", [False, True])
+def test_a_streamed_line_may_have_8_mib(cli, start, tmp_path, beyond):
+    chunk = {"choices": [{"text": "x", "finish_reason": "length"}]}
+    line = f"data: {json.dumps(chunk)}".ljust(8 * 2**20 + (1 if beyond else -1))
+    server = start(routes={"/v1/completions": f"{line}\n\ndata: [DONE]\n\n"})
+    prompts = write_lines(tmp_path / "p.jsonl", {"prompt": "a"})
+    run = cli("bench", server.url, "--prompts", prompts)
+    assert ("malformed" in run.err, run.status == 0) == (beyond, not beyond)
+
+
 def test_a_sweep_stops_near_the_servers_capacity(bench, start):
     server = start(first_token_s=0.02, slots=2)  # at most 100 requests a second
     run = bench(

@@ -92,11 +92,11 @@ class Explorer(Profile):
             sorted_durations(self._views)
             self._views.cursor("FROM module_calls").close()
 
-    def prepare_for_modules(self) -> None:
+    def prepare_for_other_readings(self) -> None:
+        """Labels the steps as any model would have them, in case one moves the kernels."""
         from inferprof.views.modules.labelling import label_for_all_models
 
         label_for_all_models(self._views)
-        self.store_modules()
 
     def store_modules(self) -> None:
         """Each kernel's, which only the pages that list or draw kernels need."""

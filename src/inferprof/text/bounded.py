@@ -1,6 +1,6 @@
 """Input that is held in memory whole, and so has a limit on its size."""
 
-import io
+import codecs
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,8 +14,8 @@ def read_at_most(path: Path, most_bytes: int) -> bytes:
 
 def read_lines_at_most(path: Path, most_bytes: int) -> list[str]:
     """UTF-8, each line with the ending that it has in the file."""
-    content = io.BytesIO(read_at_most(path, most_bytes))
-    return list(io.TextIOWrapper(content, encoding="utf-8-sig", newline=""))
+    lines = read_at_most(path, most_bytes).removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
+    return [line.decode() for line in lines]
 
 
 def read_stream(stream: BinaryIO, most_bytes: int, name: str) -> bytes:

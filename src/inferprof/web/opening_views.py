@@ -30,7 +30,8 @@ def _open_all(workspace: Workspace) -> str:
     views: list[Callable[[], object]] = [
         partial(overview.overview, workspace, explorer),
         *(side.prepare_for_other_targets for side in sides),
-        *(side.prepare_for_modules for side in sides),
+        *(side.prepare_for_other_readings for side in sides),
+        *(side.store_modules for side in sides),
         *(side.store_limits for side in sides if baseline),
         partial(model.setting, explorer),
         *(

@@ -62,6 +62,16 @@ def test_damage_in_one_place_costs_at_most_the_events_that_it_touches(at, length
     assert sum(len(shelf.table) for shelf in parser.events().shelves) >= 8
 
 
+@given(st.sampled_from(["]", "],", " ]\n"]), st.integers(1, 400))
+def test_a_stray_bracket_between_events_does_not_end_them(stray, size):
+    events = [{"ph": "X", "name": f"k{place}"} for place in range(8)]
+    text = json.dumps(events[:3])[1:-1] + stray + json.dumps(events[3:])[1:] + "}"
+    parsed = []
+    cutter = Cutter(lambda array: parsed.extend(json.loads(array)))
+    cutter.cut(text.encode(), size)
+    assert (parsed, cutter.repaired, cutter.lost, cutter.after_array) == (events, 1, 0, b"]}")
+
+
 def five_kernels():
     trace = Kineto()
     for place, name in enumerate(("a", "b", "MIDDLE", "d", "LAST")):

@@ -64,8 +64,9 @@ def test_a_frame_that_is_spelled_otherwise_is_left_to_the_scanner(odd):
     assert left_of([frame(), odd, frame()], ensure_ascii=False) == [odd]
 
 
-def test_a_duration_that_would_wrap_around_is_not_taken_for_short():
-    text = json.dumps([KERNEL, frame(7.5), *[frame()] * 9, KERNEL]).replace("7.5", f"{2**64 + 7}.5")
+@pytest.mark.parametrize("duration", [f"{2**64 + 7}.5", "07.5"])
+def test_a_duration_that_wraps_around_or_lost_a_digit_is_not_taken_for_short(duration):
+    text = json.dumps([KERNEL, frame(7.5), *[frame()] * 9, KERNEL]).replace("7.5", duration)
     assert thinned(text.encode())[1] == 9
 
 
@@ -91,7 +92,7 @@ def test_damage_is_never_cut_out_with_a_frame():
     chance, damaged = random.Random(0), 0
     for _ in range(2000):
         at = chance.randrange(len(sound))
-        junk = bytes(chance.choices(b'{}[],:"\\ .e-\n\xffx', k=chance.randrange(3)))
+        junk = bytes(chance.choices(b'{}[],:"\\ 00.e-\n\xffx', k=chance.randrange(3)))
         text = sound[:at] + junk + sound[at + chance.choice([0, 1, 2, 150]) :]
         left, _ = thinned(text)
         assert left.count(b"gemm") == text.count(b"gemm")

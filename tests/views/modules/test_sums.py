@@ -77,3 +77,11 @@ def test_only_a_device_s_first_step_is_taken_to_begin_late(tmp_path, monkeypatch
     path = write_replays(tmp_path / "t.json", [late, whole, late, whole, late, whole])
     query = "SELECT step, max(layer) FROM kernels WHERE step % 2 = 0 GROUP BY step"
     assert rows(inferprof.open(path), query) == [[0, 3], [2, 1], [4, 1]]
+
+
+def test_layers_that_took_no_time_are_not_misnamed_because_another_step_s_are(tmp_path):
+    instant = [(*kernel[:2], 0) for kernel in DENSE]
+    steps = [numbered([astray(DENSE)] * 6 + [DENSE] * 4), numbered([instant] * 10)]
+    profile = inferprof.open(write_replays(tmp_path / "t.json", steps))
+    query = "SELECT step, sum(misnamed) FROM module_times GROUP BY step"
+    assert rows(profile, query) == [[0, 7 * len(DENSE)], [1, 0]]

@@ -43,8 +43,8 @@ def module_entries(views: Views, steps: DeviceSteps, layered: Flags, modelled: F
     compute_ns = np.rint(1000 * steps.compute_us) * layered
     summed_ns = own_ns.sum(axis=0)
     shown_ns = own_ns * np.minimum(compute_ns / np.maximum(summed_ns, 1), 1)
-    # Kernels of no step, or of the next one, may run during a step.
-    yield Account(Kind.NO_LIMIT, "other"), np.maximum(compute_ns - summed_ns, 0)
+    # Kernels of no step, or of the next one, may run during a step. Weighted sums are not exact.
+    yield Account(Kind.NO_LIMIT, "other"), np.maximum(compute_ns - summed_ns, 0).round(3)
     for row, module in enumerate(found["module"]):
         # The model's limit allows no time for norms, casts and the like: all theirs is above it.
         free = modelled & (not found["in_step_limit"][row]) & (module not in _OTHER_MODELS)

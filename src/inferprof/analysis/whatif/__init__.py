@@ -95,7 +95,7 @@ def _rows(
     for phase in (each for each in PHASES if each in measured or each in predicted):
         sides = (measured.get(phase, {}), predicted.get(phase, {}))
         for module in sorted(
-            {**sides[0], **sides[1]}, key=lambda m: (m is not None, -sides[0].get(m, 0))
+            {**sides[0], **sides[1]}, key=lambda m: (m is not None, -sides[0].get(m, 0), m)
         ):
             old, new = (side.get(module, 0.0) if side else None for side in sides)
             row = {"phase": phase, "module": module, "measured_us": old, "predicted_us": new}

@@ -74,6 +74,12 @@ def _match(code: Code, start: ir.Value) -> tuple[ir.Value, ir.Block]:
     )
     code.jump_if(goes_on, digits, code.sum(at, 1), code.add(code.mul(value, SIZE(10)), digit))
     code.jump_if(code.or_(code.holds(at, "==", after), code.holds(value, ">=", follows)), miss)
+    # Only decimals may have a leading zero.
+    before, first = (code.read(text, code.sum(after, place), BYTE) for place in (-1, 0))
+    is_padded = code.and_(
+        code.holds(first, "==", ord("0")), code.holds(at, ">", code.sum(after, 1))
+    )
+    code.jump_if(code.and_(is_padded, code.holds(before, "!=", ord("."))), miss)
     code.jump(literal, at, next_piece)
 
     (at,) = code.enter(name)

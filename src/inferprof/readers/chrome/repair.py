@@ -9,9 +9,11 @@ import msgspec
 
 # The opening key tells an event from most objects in an argument's list.
 _EVENT_KEYS = "ph|name|cat|pid|tid|ts|dur|args|id|bp|s|cname|tts|tdur|id2|bind_id|sf"
-BETWEEN_EVENTS = re.compile(rf'\}}\s*,\s*(?=\{{\s*"(?:{_EVENT_KEYS})"\s*:)')
+_BEFORE_EVENT = rf'(?=\{{\s*"(?:{_EVENT_KEYS})"\s*:)'
+BETWEEN_EVENTS = re.compile(rf"\}}\s*,\s*{_BEFORE_EVENT}")
 
 _SEPARATOR = re.compile(r"[\s,]*")
+_STRAY_BRACKET = re.compile(rf"\][\s,]*{_BEFORE_EVENT}")
 _NO_VALUE = re.compile(r'("\s*:)\s*(?:N/A|-?(?:nan|inf)\w*)?(?=\s*[,}])', re.IGNORECASE)
 _NAME = re.compile(
     r'("name"\s*:\s*")(.*?)("\s*,\s*"(?:ph|cat|pid|tid|ts|dur|args)"\s*:)', re.DOTALL
@@ -41,8 +43,11 @@ def salvage(text: str, *, final: bool) -> Salvage:
     found = Salvage()
     position = stop = 0
     while (position := _skip_separator(text, position)) < len(text):
-        if text[position] == "]":
-            found.closed = True
+        if stray := _STRAY_BRACKET.match(text, position):
+            position, found.repaired = stray.end(), found.repaired + 1
+        elif text[position] == "]":
+            # An event may yet follow it.
+            found.closed = final or bool(BETWEEN_EVENTS.search(text, position))
             break
         if stop <= position:
             between = BETWEEN_EVENTS.search(text, position)

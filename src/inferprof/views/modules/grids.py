@@ -36,10 +36,10 @@ class Grid(NamedTuple):
     modules: Integers
     shape: tuple[int, int]
     row: Integers
+    """Of each kernel, as are the fields below."""
     cell: Integers
     duration_ns: Figures
     weight: Figures | None
-    """These four are by kernel."""
 
     def by_row(self, figures: Figures | None = None) -> NDArray[Any]:
         """The kernels' figures, summed, or else their count."""

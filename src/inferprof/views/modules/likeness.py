@@ -1,4 +1,7 @@
-"""Which steps have a module in the same layers, and record the same things of their batch."""
+"""Tells in which steps a module is alike.
+
+They have as many of its kernels, in the same layers, and record the same things of their batch.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,10 +34,11 @@ def step_kinds(views: Views) -> StepKinds:
     return kinds
 
 
-def likeness_of(grid: Grid, kinds: StepKinds, held: Flags) -> Hashes:
-    """Of each row, from the cells that hold any kernels."""
+def likeness_of(grid: Grid, kinds: StepKinds, count: Integers, held: Flags) -> Hashes:
+    """Of each row, from its count of kernels and the cells that hold any."""
     own = kinds[_key(grid.run)][grid.steps, None] * len(MODULES) + grid.modules
-    found = _scrambled(_scrambled(own.ravel().astype(np.uint64)) + _of_cells(held))
+    found = _scrambled(own.ravel().astype(np.uint64)) + count.astype(np.uint64)
+    found = _scrambled(_scrambled(found) + _of_cells(held))
     return found if grid.weight is None else found + _of_cells(grid.holding(grid.weight == 0))
 
 

@@ -9,7 +9,7 @@ CREATE TABLE module_calls (
     step BIGINT,        -- The step.
     weight DOUBLE,      -- As in `kernel_modules`.
     own_work UBIGINT,   -- As in `hashed_kernels`; null if they are no compute kernels.
-    call BIGINT,        -- As in `kernels`, where a call has several kernels.
+    call BIGINT,        -- As in `kernels` if that call has several kernels; else null.
     calls BIGINT,       -- How many calls they are.
     duration_ns BIGINT  -- Their durations, summed.
 )

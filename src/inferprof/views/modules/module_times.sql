@@ -18,5 +18,5 @@ CREATE TABLE module_times (
     slowest_layer_ns BIGINT,   -- The most in any one of them.
     slowest_own_layer BIGINT,  -- Which one that is, as in `rank_modules`.
     place BIGINT,              -- A number that no other row has.
-    likeness UBIGINT  -- Shared by a module's rows with the same layers and the same kind of step.
+    likeness UBIGINT  -- Shared by a device's rows with the same module, count, layers and phase.
 )

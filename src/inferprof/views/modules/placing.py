@@ -127,9 +127,11 @@ def _set_misnamed_apart(
 def _number_through(devices: Sequence[Sequence[Places]]) -> None:
     """With device_map, a rank's first device has the embedding and the others go on from it."""
     end, has_begun = 0, False
-    for places in devices if devices[1:] else ():
+    for places in devices:
         embeds = any(CODES["embedding"] in each.module for each in places)
-        for each in places if has_begun and not embeds else ():
-            each.layer[each.layer >= 0] += end
-        end = 1 + (max(int(each.layer.max()) for each in places) or -1)
+        if has_begun and not embeds:
+            for each in places:
+                each.layer[each.layer >= 0] += end
+        last = max(int(each.layer.max()) for each in places)
+        end = last + 1 if last > 0 else 0  # A lone layer 0 may be a coincidence of names.
         has_begun = has_begun or embeds

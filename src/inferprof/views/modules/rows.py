@@ -30,7 +30,7 @@ def kernels_of_step(views: Views, rank: int, step: int) -> pa.Table:
     """With `id`, `own_layer` and `module`. All other kernels' need not be stored for this."""
     found = []
     for run, places in zip(runs_of(views), placed(views), strict=True):
-        for at in np.flatnonzero(run.steps == step) if run.rank == rank else ():
+        for at in np.flatnonzero((run.steps == step) & (run.rank == rank)):
             own = slice(*run.edges[at : at + 2])
             layer = nullable(places.layer[own], places.layer[own] >= 0)
             columns = [run.ids[own].astype(np.int64), layer, module_names(places.module[own])]

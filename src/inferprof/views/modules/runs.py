@@ -181,7 +181,7 @@ def _kernels(reader: _Reader, where: str) -> _Columns:
             coalesce(replayed, false) AS replayed, kind IS NOT DISTINCT FROM 'compute' AS computes,
             (CASE WHEN draft THEN {ord(roles.DRAFT)}
                 ELSE CASE operation {_BY_OPERATION} ELSE 0 END END)::UTINYINT AS role,
-            {own_work * reader.has_shapes}
+            {own_work if reader.has_shapes else ""}
         FROM kernels WHERE {where}"""
     )
     launch_ns, start_ns = found["launch_ns"], found["start_ns"]

@@ -32,7 +32,7 @@ def module_times(views: Views) -> Iterator[dict[str, Any]]:
 
 def _module_times(kinds: StepKinds, grid: Grid) -> _Columns:
     count, sound, recorded_ns = grid.by_row(), grid.holding(), grid.by_cell(grid.duration_ns)
-    likeness, weighted_ns = likeness_of(grid, kinds, sound), grid.duration_ns
+    likeness, weighted_ns = likeness_of(grid, kinds, count, sound), grid.duration_ns
     misnamed = stood_for = np.zeros_like(count)
     if grid.weight is not None:
         misnamed, wrong = grid.by_row(grid.weight == 0), grid.holding(grid.weight == 0)
@@ -71,7 +71,7 @@ def _cells(kinds: StepKinds, grid: Grid) -> _Columns:
     widths = np.diff(cells.searchsorted(np.arange(0, held.size + 1, grid.shape[1])))
     starts = np.repeat(np.arange(0, held.size, grid.shape[1]), widths)
     return {
-        "likeness": likeness_of(grid, kinds, held)[widths > 0],
+        "likeness": likeness_of(grid, kinds, grid.by_row(), held)[widths > 0],
         "width": widths[widths > 0],
         "layer": (cells - starts - 1).astype(np.int16),
         "count": grid.by_cell().take(cells),
@@ -84,12 +84,13 @@ def _summed_over_steps(parts: Sequence[_Columns]) -> dict[str, Any]:
     rows = _joined([{name: each[name] for name in ("likeness", "width")} for each in parts])
     firsts, kind = distinct(rows["likeness"])
     widths = rows["width"][firsts]
-    starts, done = (widths.cumsum() - widths)[kind], 0
+    edges = np.cumsum([len(each["width"]) for each in parts[:-1]], dtype=np.int64)
+    starts = np.split((widths.cumsum() - widths)[kind], edges)
     layer, count = np.zeros((2, widths.sum()), np.int64)
     own_ns, longest_ns = np.zeros((2, len(layer)))
-    for each in parts:
+    for each, start in zip(parts, starts, strict=True):
         width = each["width"]
-        at = np.repeat(starts[done : (done := done + len(width))] + width - width.cumsum(), width)
+        at = np.repeat(start + width - width.cumsum(), width)
         at += np.arange(len(at))
         layer[at] = each["layer"]
         np.add.at(count, at, each["count"])
@@ -123,11 +124,11 @@ def _module_calls(grid: Grid) -> _Columns:
     if not (works := grid.run.works):
         return {}
     work = works.of_kernel[grid.kernels]
-    keys = [grid.row * len(works.own_work) + work]
-    firsts, group = distinct(*keys, *[] if grid.weight is None else [grid.weight.view(np.int64)])
+    weight = np.ones(len(work)) if grid.weight is None else grid.weight
+    firsts, group = distinct(grid.row * len(works.own_work) + work, weight.view(np.int64))
     return grid.keys(grid.row[firsts]) | {
         "work": work[firsts],
-        "weight": np.ones(len(firsts)) if grid.weight is None else grid.weight[firsts],
+        "weight": weight[firsts],
         "count": np.bincount(group),
         "duration_ns": np.bincount(group, grid.duration_ns).astype(np.int64),
     }
