@@ -78,8 +78,9 @@ def throughput():
 
 def peers(urls, rounds=3):
     """All servers stay up and take turns. A first round warms each, and no prompt comes twice."""
-    with server() as lossless, server("--int8") as int8:
-        servers = {"inferprof": lossless, "inferprof --int8": int8} | {url: url for url in urls}
+    with server() as lossless, server("--bf16") as bf16, server("--int8") as int8:
+        servers = {"inferprof": lossless, "inferprof --bf16": bf16, "inferprof --int8": int8}
+        servers |= {url: url for url in urls}
         rates = {name: [] for name in servers}
         for seed in random.sample(range(10**6), 1 + rounds):
             for name, url in servers.items():
