@@ -7,16 +7,22 @@ import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pydoc_data.topics import topics
 from statistics import median
+from threading import Barrier
+from unittest.mock import patch
 
 import numpy as np
 
 import inferprof
 from inferprof.engine import Engine, EngineSettings, SamplingSettings, join_updates
+from inferprof.limits.chips import probes
 from inferprof.limits.chips.files import host_chip
+from inferprof.limits.chips.host import uncached_bytes
 
 PROMPT_TOKENS, OUTPUT_TOKENS, ROUNDS, DRAFT_TOKENS = 128, 64, 9, 4
+PASSES = 12
 CODE = """def mean(values):
     total = 0
     for value in values:
@@ -51,21 +57,40 @@ def decode_step(engine, prompt):
     return medians
 
 
+def rate_at_once(loop, addresses, steps):
+    """By the wall clock. The chip's rate may be that of threads that took turns."""
+    start_line = Barrier(len(addresses))
+
+    def timed(address):
+        start_line.wait()
+        start = time.perf_counter()
+        loop(address, steps)
+        return start, time.perf_counter()
+
+    with ThreadPoolExecutor(len(addresses)) as pool:
+        least_s = min(np.ptp(list(pool.map(timed, addresses))) for _ in range(PASSES))
+    return len(addresses) * steps / least_s
+
+
 def limit():
     """The memory is shared with other machines, so its rate is measured again in every round."""
     variants = {"default": {}, "--no-graphs": {"graphs": False}, "--int8": {"int8": True}}
     engines = {name: Engine(settings=EngineSettings(**each)) for name, each in variants.items()}
     rounds = {name: [] for name in engines}
     for prompt in np.random.default_rng(0).integers(100, 40_000, (ROUNDS, PROMPT_TOKENS)).tolist():
-        host_chip(measure_again=True)
+        chip = host_chip(measure_again=True)
         for name, engine in engines.items():
-            rounds[name].append(list(decode_step(engine, prompt).values()))
+            with patch.object(probes, "_best_rate", rate_at_once):
+                now = probes.read_bytes_per_s(chip.cores, uncached_bytes(chip.cache_mib))
+            medians = decode_step(engine, prompt).values()
+            rounds[name].append([*medians, now / chip.memory_bytes_per_s])
     for name, times in rounds.items():
-        measured, limits, head = np.transpose(times)
+        measured, limits, head, given = np.transpose(times)
         print(
             f"{name:12} step {spread(measured, '.2f')} ms, limit {spread(limits, '.2f')} ms, "
             f"efficiency {spread(limits / measured, '.0%')}, "
-            f"of lm_head alone {spread(head, '.0%')}"
+            f"of lm_head alone {spread(head, '.0%')}, "
+            f"against the rate just before {spread(limits / measured / given, '.0%')}"
         )
 
 

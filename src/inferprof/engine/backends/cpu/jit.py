@@ -79,11 +79,13 @@ def prefetch(typing: Any, address: Any) -> Lowering:
     return types.void(address), emit
 
 
-def emit_prefetch(builder: Any, start: Any, offset_bytes: Any) -> None:
+def emit_prefetch(
+    builder: Any, start: Any, offset_bytes: Any, *, to_first_level: bool = False
+) -> None:
     """A prefetch never faults, so it may run past the end of an array."""
     address = builder.gep(builder.bitcast(start, cgutils.voidptr_t), [offset_bytes])
-    read, second_level, data = map(cgutils.int32_t, (0, 2, 1))
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, second_level, data])
+    read, locality, data = map(cgutils.int32_t, (0, 3 if to_first_level else 2, 1))
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, locality, data])
 
 
 def call_llvm(builder: Any, name: str, result: Any, arguments: Any, flags: Any = ()) -> Any:

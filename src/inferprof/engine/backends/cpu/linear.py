@@ -15,7 +15,7 @@ from inferprof.engine.backends.cpu.tile import (
     tile_rows,
 )
 
-_STREAMED_ROWS = 2
+_STREAMED_ROWS = len(STREAMS)
 # The rows that stay in the second-level cache while the panels pass.
 _BLOCK_ROWS = 12 * TILE_ROWS
 _PANELS_PER_TASK = 4
@@ -61,7 +61,7 @@ def _scaled(total: Any, row_scale: Any, column_scale: Any, bias: Any) -> Any:
 def _stream_panels(x: Array, panels: Array, out: Array, first: int, last: int) -> int:
     """Read equally long runs of panels side by side. Returns the first panel left over."""
     depth, width, size = x.shape[1], out.shape[1], panels.shape[1] * panels.shape[2]
-    streams = STREAMS // len(x)
+    streams = STREAMS[len(x) - 1]
     length = (last - first) // streams
     for panel in range(first, first + length):
         sums, weights = pointer(out, panel * PANEL), pointer(panels, panel * size)

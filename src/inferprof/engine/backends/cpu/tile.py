@@ -9,7 +9,7 @@ from functools import reduce
 from itertools import product
 from typing import Any, NamedTuple
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
@@ -22,13 +22,14 @@ TILE_ROWS = 6
 # With AVX-512 a row's sums are one register. An instruction takes up to 6 cycles, and two begin in
 # each, so it takes 12 rows to keep the core busy.
 _WIDE_ROWS = 12
-STREAMS = 6
-"""Rows times panels where memory is the limit: it serves several streams faster than one."""
+_ON_ZEN_5 = binding.get_host_cpu_name() == "znver5"
+STREAMS = (2 if _ON_ZEN_5 else 6, 3)
+"""The panels for one row and for two: memory serves several streams faster than one."""
 
 # Rows of a panel in one turn of the loop, which works out its addresses only once.
 _TURN_DEPTH = 4
-# The best distances on an AMD Zen 3 and, with AVX-512, on an Intel Ice Lake.
-_STREAM_AHEAD_BYTES, _WIDE_STREAM_AHEAD_BYTES = 256, 1024
+# The best distances on an AMD Zen 3 and, with AVX-512, on a Zen 5 and an Intel Ice Lake.
+_STREAM_AHEAD_BYTES, _WIDE_STREAM_AHEAD_BYTES = 256, 4096 if _ON_ZEN_5 else 1024
 _INT64 = ir.IntType(64)
 
 _Sums = dict[tuple[int, int], Any]
@@ -97,7 +98,7 @@ multiply_panel = _multiplier(
     lambda products: dict.fromkeys(range(1, _most_rows(products) + 1), 1),
     *("accumulate", "upcoming", "upcoming_bytes"),
 )
-multiply_streams = _multiplier(lambda _: {rows: STREAMS // rows for rows in (1, 2)}, "spacing")
+multiply_streams = _multiplier(lambda _: dict(enumerate(STREAMS, 1)), "spacing")
 
 
 def _emit_tile(
@@ -157,7 +158,8 @@ def _prefetch_ahead(
         emit_prefetch(builder, operands.upcoming, builder.mul(index, operands.upcoming_bytes))
         return
     for start in weights:
-        emit_prefetch(builder, builder.gep(start, [index]), _INT64(stream_bytes))
+        row = builder.gep(start, [index])
+        emit_prefetch(builder, row, _INT64(stream_bytes), to_first_level=_ON_ZEN_5)
 
 
 def _advance(builder: Any, start: Any, count: int, *strides: Any) -> Any:
