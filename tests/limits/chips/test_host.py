@@ -37,6 +37,13 @@ def test_a_core_that_was_shared_gets_whole_instructions_per_cycle(measured, cloc
     assert probes.unshared_rate(measured * 1e9, clock * 1e9) == peak * 1e9
 
 
+@pytest.mark.parametrize(("movable", "rate"), [(False, 58e9), (True, 2 * 46e9)])
+def test_cores_that_may_be_moved_apart_each_read_as_one_alone(monkeypatch, movable, rate):
+    monkeypatch.setattr(probes, "may_be_moved_apart", lambda _: movable)
+    monkeypatch.setattr(probes, "_read_rate", lambda own, *_: {1: 46e9, 2: 58e9}[len(own)])
+    assert probes.read_bytes_per_s(2, MIB) == rate
+
+
 def test_a_busy_spell_does_not_count_and_hyperthreads_are_one_core(readings, monkeypatch, tmp_path):
     for cpu, siblings in enumerate(["0,2", "1,3", "0,2", "1,3"]):
         (tmp_path / f"cpu{cpu}/topology").mkdir(parents=True)

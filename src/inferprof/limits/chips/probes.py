@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from threading import Barrier
 
 import llvmlite.binding as llvm
@@ -16,6 +17,7 @@ import numpy as np
 from llvmlite import ir
 
 _PASSES = 12
+_FEW_CORES = 4
 _BURSTS = 200
 _BURST_STEPS = 100_000
 _CHAIN_CYCLES = 8
@@ -85,7 +87,19 @@ def read_bytes_per_s(threads: int, total_bytes: int) -> float:
     with ThreadPoolExecutor(threads) as pool:  # each thread's pages land near it
         buffers = list(pool.map(np.ones, [lines * _LINE_BYTES // 8] * threads))
     addresses = [buffer.ctypes.data for buffer in buffers]
-    return max(_read_rate(addresses, lines, *way) for way in _WAYS_TO_READ)
+    groups = [addresses, addresses[:1]] if may_be_moved_apart(threads) else [addresses]
+    return max(
+        _read_rate(own, lines, *way) * threads / len(own) for own in groups for way in _WAYS_TO_READ
+    )
+
+
+def may_be_moved_apart(threads: int) -> bool:
+    """A small virtual machine's cores share one die's link to memory at times, and at others not.
+
+    Each then reads as fast as one does alone.
+    """
+    info = Path("/proc/cpuinfo")
+    return 1 < threads <= _FEW_CORES and info.exists() and "hypervisor" in info.read_text()
 
 
 def _read_rate(addresses: list[int], lines: int, streams: int, lines_ahead: int) -> float:
