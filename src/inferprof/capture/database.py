@@ -18,8 +18,9 @@ SMALL_BYTES = 2**20
 ROW_NUMBERS_PER_FILE = 2**32
 ROW_NUMBER = f"file_index::BIGINT * {ROW_NUMBERS_PER_FILE} + file_row_number"
 """SQL for a number that rises through the rows of a list of Parquet files."""
+ROWS_PER_GROUP = 61440
 # Names and shapes fit in a small dictionary, and trying a large one on times is slow.
-PARQUET_OPTIONS = """FORMAT parquet, ROW_GROUP_SIZE 61440, DICTIONARY_SIZE_LIMIT 2048,
+PARQUET_OPTIONS = f"""FORMAT parquet, ROW_GROUP_SIZE {ROWS_PER_GROUP}, DICTIONARY_SIZE_LIMIT 2048,
     WRITE_BLOOM_FILTER false"""
 # On small data, the others take longer to look at a plan than the plan takes to run.
 _OPTIMIZERS_FOR_READERS = {"filter_pushdown", "unused_columns"}

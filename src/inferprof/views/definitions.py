@@ -4,6 +4,7 @@ The file begins with a comment on the view, and each column has a comment at the
 These lines of the first comment are settings:
 
     -- Cached: yes               Its rows are computed once and kept with the capture.
+    -- Cached: by Arrow          The same for millions of rows that a function yields in parts.
     -- Only if: groups.is_so     That function says whether it can have rows. Planning takes time.
     -- Extends: kernels          A query of the user's may name its columns as that table's.
     -- Filled by: costs.of_step  That function, in the same folder, gives the rows. The file is
@@ -35,6 +36,7 @@ class View:
     comment: str
     query: str
     cached: bool
+    written_by_arrow: bool
     extends: str | None
     filler: str | None
     """`module:function`."""
@@ -95,6 +97,7 @@ def _read(path: Path) -> View:
         comment=" ".join(line[3:] for line in head if not _SETTING.fullmatch(line)),
         query=query,
         cached="Cached" in settings,
+        written_by_arrow=settings.get("Cached") == "by Arrow",
         extends=settings.get("Extends"),
         filler=_in_folder(settings.get("Filled by"), path),
         reads=_in_folder(settings.get("Needs"), path),

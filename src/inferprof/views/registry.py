@@ -25,7 +25,7 @@ from inferprof.capture.store import Capture
 from inferprof.limits.target import Target
 from inferprof.table import Row, Table
 from inferprof.views.definitions import View, known_views, sources_of
-from inferprof.views.filling import FILLED, registered
+from inferprof.views.filling import FILLED, registered, write_parts
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -200,6 +200,10 @@ class Views:
         return read_parquet([self.capture.derive([query, *self.identity_for(query)], write)])
 
     def _store(self, view: View, path: Path) -> None:
+        if view.filler and view.written_by_arrow:
+            with self.cursor() as cursor:
+                write_parts(cursor, view, resolve_name(view.filler)(self), path)
+            return
         # A user waits for what is written for each chip. Only a row for each kernel is too large.
         has_each_kernel = "id" in view.columns
         is_awaited = "target" in view.depends_on and not has_each_kernel

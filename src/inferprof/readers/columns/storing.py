@@ -8,12 +8,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from inferprof.capture.database import ROWS_PER_GROUP
 from inferprof.capture.schema import TABLES
 from inferprof.readers.base import Part
 from inferprof.readers.columns.rows import Column, to_arrow
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
-ROWS_PER_GROUP = 61440
 
 _TYPES = {"VARCHAR": TEXT, "BIGINT": pa.int64(), "BOOLEAN": pa.bool_()}
 _ROWS_PER_PAGE = 2**13

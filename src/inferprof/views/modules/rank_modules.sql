@@ -1,7 +1,7 @@
 -- `kernel_modules` with each rank's layers numbered from 0, which holds for any pipeline.
 -- Filled by: rows.rank_modules
 -- Needs: reuse.reading
--- Cached: yes
+-- Cached: by Arrow
 CREATE TABLE rank_modules (
     id BIGINT,           -- The kernel.
     rank BIGINT,         -- As in `kernels`.

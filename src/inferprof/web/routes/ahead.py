@@ -39,14 +39,17 @@ def for_another_model(
     answer = for_another_target(workspace, explorer)
     if baseline:
         Explorer.of(baseline).prepare_for_other_targets()
+        for side in (explorer, baseline):
+            Explorer.of(side).prepare_for_pairing()
     return answer
 
 
 @router.get("/kernels-ready")
 def for_kernels_by_module(explorer: TheExplorer, baseline: TheBaseline) -> Response:
     """A model may have moved them to other modules."""
+    sides = [Explorer.of(each) for each in (explorer, baseline) if each]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(Explorer.store_modules, map(Explorer.of, filter(None, (explorer, baseline)))))
+        list(pool.map(Explorer.store_modules, sides))
     return as_json({})
 
 
