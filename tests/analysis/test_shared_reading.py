@@ -2,7 +2,7 @@
 
 import pytest
 from support.kineto import Kineto, picked
-from support.layers import ATTENTION, DENSE, GEMM, MLP, NORM, gemm, numbered, write_replays
+from support.layers import ATTENTION, DENSE, GEMM, MLP, NORM, astray, gemm, numbered, write_replays
 from support.limits import step_name, toy_chip, toy_model
 
 import inferprof
@@ -115,11 +115,7 @@ def test_other_stages_renumber_the_layers_without_another_reading(tmp_path, monk
 
 
 def test_the_notice_of_misnamed_layers_follows_the_stages(tmp_path):
-    lengths = [length for *_, length in DENSE]
-    astray = [
-        (*kernel[:2], own) for kernel, own in zip(DENSE, lengths[1:] + lengths[:1], strict=True)
-    ]
-    for rank, layers in enumerate([[DENSE] * 10, [astray] * 6 + [DENSE] * 4]):
+    for rank, layers in enumerate([[DENSE] * 10, [astray(DENSE)] * 6 + [DENSE] * 4]):
         write_replays(tmp_path / f"{rank}.json", [numbered(layers)], MARK, rank)
     for layout, words in (({"tp": 2}, "from 0 to 6,"), ({"pp": 2}, "from 10 to 16,")):
         notices = inferprof.open(tmp_path, **layout).limit_notices("modules")

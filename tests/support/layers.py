@@ -35,6 +35,12 @@ EXPERTS = [NORM, gemm("router", 5), TOP_K, *ROUTED]
 DENSE = ATTENTION + MLP
 
 
+def astray(layer):
+    """With each duration under the name of the kernel before, as some profilers record it."""
+    lengths = [kernel[2] for kernel in layer]
+    return [(*each[:2], own) for each, own in zip(layer, lengths[1:] + lengths[:1], strict=True)]
+
+
 def numbered(layers, opening=OPENING, closing=CLOSING):
     """Each kernel with its layer, in a whole step."""
     inner = [(index, kernel) for index, layer in enumerate(layers) for kernel in layer]

@@ -24,6 +24,7 @@ from inferprof.limits.chips import Chip
 from inferprof.limits.target import Target
 from inferprof.table import Table
 from inferprof.views import Views, cached_per_capture, per_capture
+from inferprof.views.kernels.groups import has_shapes
 from inferprof.views.target.chips import chips
 from inferprof.views.target.named_model import chosen_dtypes
 
@@ -88,7 +89,7 @@ class Explorer(Profile):
         if step_batches(self._views) and self.contents()["kernels"]:
             modules_of_steps(self._views)
             self._views.cursor("FROM kernels JOIN step_attention JOIN step_groups").close()
-        if self._views.value("SELECT true FROM kernel_groups WHERE input_shapes NOT NULL LIMIT 1"):
+        if has_shapes(self._views):
             sorted_durations(self._views)
             self._views.cursor("FROM module_calls").close()
 

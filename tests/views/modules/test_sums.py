@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from support.layers import ATTENTION, DENSE, EXPERTS, MLP, numbered, write_replays
+from support.layers import ATTENTION, DENSE, EXPERTS, MLP, astray, numbered, write_replays
 
 import inferprof
 
@@ -11,11 +11,6 @@ MARKS = ("step[DECODE bs=4]", "step[EXTEND bs=1 toks=9]")
 BY_CELL = """SELECT rank, step, module, layer, count(*) AS count, sum(duration_ns) AS ns,
         sum(duration_ns * weight) AS weighted_ns, layer NOT NULL AND min(weight) > 0 AS is_sound
     FROM kernel_modules GROUP BY rank, step, module, layer"""
-
-
-def astray(layer):
-    lengths = [kernel[2] for kernel in layer]
-    return [(*each[:2], own) for each, own in zip(layer, lengths[1:] + lengths[:1], strict=True)]
 
 
 def random_step(chance):

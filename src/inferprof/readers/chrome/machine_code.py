@@ -95,9 +95,8 @@ def _run(module: ir.Module) -> None:
         marks = code.at(rows, code.mul(code.read(numbers, event), SIZE(grammar.SLOTS)))
         return marks, code.at(text, code.read(starts, event), BYTE)
 
-    with code.counting(code.udiv(code.sum(events, _EVENTS_AT_ONCE - 1), SIZE(_EVENTS_AT_ONCE))) as (
-        block,
-    ):
+    blocks = code.udiv(code.sum(events, _EVENTS_AT_ONCE - 1), SIZE(_EVENTS_AT_ONCE))
+    with code.counting(blocks) as (block,):
         first = code.mul(block, SIZE(_EVENTS_AT_ONCE))
         own_events = code.least(code.sub(events, first), SIZE(_EVENTS_AT_ONCE))
         with code.counting(own_events) as (place,):

@@ -9,15 +9,14 @@ from inferprof.limits.model.architecture import Attention, Batch
 from inferprof.limits.model.reachable import reachable_us
 from inferprof.limits.operators import Call, costs
 from inferprof.views import Views
+from inferprof.views.kernels.groups import SHARED_CALLS
 from inferprof.views.steps.batch_arrays import bounds, steps_to_cost
 from inferprof.views.target.chips import chips
 from inferprof.views.target.model import served_models
 
 # One kernel's name may show TF32 where the others' do not, so the lowest limit holds.
-_SPLIT_CALLS = """
-    WITH several AS (
-        SELECT rank, call FROM kernels WHERE kind = 'compute' AND call NOT NULL AND unit IS NULL
-        GROUP BY ALL HAVING count(*) > 1),
+_SPLIT_CALLS = f"""
+    WITH several AS ({SHARED_CALLS}),
     keyed AS (
         SELECT rank, call, duration_ns, hash(call_of(kernels)) AS work
         FROM kernels SEMI JOIN several USING (rank, call) WHERE kind = 'compute')

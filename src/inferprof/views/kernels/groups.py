@@ -17,6 +17,13 @@ _SUMS = f"""count(*) AS count, sum(duration_ns)::BIGINT AS total_ns, min(duratio
 HASHED_GROUPS = """SELECT *, hash(call_of(kernel_groups)) AS own_work,
         hash(own_work, rank, device, phase, kind, name, unit, input_values) AS kernel_group
     FROM kernel_groups"""
+SHARED_CALLS = """SELECT rank, call FROM kernels
+    WHERE kind = 'compute' AND call NOT NULL AND unit IS NULL GROUP BY ALL HAVING count(*) > 1"""
+"""The operator calls that launched several kernels."""
+
+
+def has_shapes(views: Views) -> bool:
+    return bool(views.value("SELECT true FROM kernel_groups WHERE input_shapes NOT NULL LIMIT 1"))
 
 
 def grouped(kernels: str) -> str:

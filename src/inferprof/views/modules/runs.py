@@ -16,6 +16,7 @@ from inferprof.capture.database import literal, on_device
 from inferprof.capture.intervals import Integers
 from inferprof.capture.lookups import Flags, Narrow, distinct, narrow, opening, ordered
 from inferprof.views import Views, cached_per_capture
+from inferprof.views.kernels.groups import SHARED_CALLS, has_shapes
 from inferprof.views.modules import roles
 from inferprof.views.modules.cpu_calls import working_calls
 from inferprof.views.modules.kinds import KIND, Kinds, kinds_of
@@ -87,14 +88,14 @@ def runs_of(views: Views) -> list[Run]:
     steps = _steps_by_device(views)
     has_stacks = views.value("SELECT true FROM spans WHERE category = 'python' LIMIT 1")
     ranks = {rank for rank, _ in steps}
-    has_shapes = bool(views.value("SELECT true FROM kernel_groups WHERE input_shapes NOT NULL"))
+    with_shapes = has_shapes(views)
     reader = _Reader(
         views,
         kinds_of(views),
         {rank: module_frames(views, rank) if has_stacks else Frames({}) for rank in ranks},
         not views.value("SELECT true FROM devices WHERE platform IS DISTINCT FROM 'cpu'"),
-        has_shapes,
-        _shared_calls(views) if has_shapes else {},
+        with_shapes,
+        _shared_calls(views) if with_shapes else {},
         {},
     )
     parts = [(*device, each) for device, rows in steps.items() for each in _step_ranges(rows)]
@@ -127,12 +128,7 @@ def _step_ranges(rows: list[dict[str, Any]]) -> Iterator[str]:
 
 def _shared_calls(views: Views) -> dict[int, Integers]:
     """By rank."""
-    found = views.arrays(
-        """SELECT rank, list(call) AS calls FROM (
-            SELECT rank, call FROM kernels WHERE kind = 'compute' AND call NOT NULL AND unit IS NULL
-            GROUP BY ALL HAVING count(*) > 1)
-        GROUP BY rank"""
-    )
+    found = views.arrays(f"SELECT rank, list(call) AS calls FROM ({SHARED_CALLS}) GROUP BY rank")
     return dict(zip(found["rank"].tolist(), found["calls"], strict=True))
 
 
