@@ -10,6 +10,7 @@ PATH, and the last by a visit to every page. A page's time runs from the click u
 and its data is all that it fetched from /api. Before it picks an order of
 compared executions, a change, a chip or a layout, the script takes a second, as a user would.
 It types a model's id at ten keys a second, and that model's configuration is in the hub's cache.
+It also pastes the id that makes the most work, within a second, and jumps to the slowest pages.
 """
 
 import argparse
@@ -22,6 +23,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -103,6 +105,10 @@ _ONE_PART_MODEL = _MODEL | {
 }
 _ONE_PART_MODEL_ID = "benchmark/one-part-72"
 _FIRST_CLICKS = ("Steps", "Ranks", "Operators by type", "Timeline, all", "Predict", "Requests")
+_JUMPS = (
+    *("Model", "Timeline, all", "Compare", "Compared, by diff_efficiency:desc"),
+    *("Compared, by layer:desc", "Compared, of one cell", "Operators of one module, compared"),
+)
 _CHOOSING_MS = 1000
 _GO = """async (url) => {
     const { go } = await import("/static/address.js");
@@ -170,7 +176,7 @@ def started(arguments: list, cache: Path) -> Iterator[str]:
 def tell(name: str, since: float, page: Page | None = None) -> None:
     data_bytes = page.evaluate(_DATA_BYTES_ONCE_DRAWN) if page else 0
     print(
-        f"  {name:48} {time.perf_counter() - since:6.2f} s {data_bytes / 1e3:6,.0f} kB", flush=True
+        f"  {name:60} {time.perf_counter() - since:6.2f} s {data_bytes / 1e3:6,.0f} kB", flush=True
     )
 
 
@@ -179,8 +185,33 @@ def view(arguments: list, cache: Path, visits: dict[str, str]) -> None:
     for name in (name for name in _FIRST_CLICKS if name in visits):
         with opened(arguments, cache) as page:
             visit(page, {f"{name}, at once": visits[name]})
+    if "--baseline" in arguments and "--model" not in arguments:
+        for name in _JUMPS:
+            with forgetting(cache), opened(arguments, cache) as page:
+                paste_model(page)
+                jump = {f"Straight to {name}": (visits | _OF_PAIRS)[name]}
+                visit(page, jump, f"model={_ONE_PART_MODEL_ID}", _CHOOSING_MS)
     with opened(arguments, cache) as page:
         explore(page, visits, arguments)
+
+
+@contextmanager
+def forgetting(cache: Path) -> Iterator[None]:
+    """Removes what was worked out meanwhile."""
+    before = set(cache.glob(derived := "entries/derived-*/*/"))
+    yield
+    for entry in set(cache.glob(derived)) - before:
+        shutil.rmtree(entry)
+
+
+def paste_model(page: Page) -> None:
+    entry = page.locator("#model")
+    for action in (entry.hover, entry.click, partial(entry.fill, _ONE_PART_MODEL_ID)):
+        action()
+        page.wait_for_timeout(_CHOOSING_MS / 3)
+    since = time.perf_counter()
+    entry.press("Enter")
+    tell("Overview for that model, pasted", since, page)
 
 
 def view_stages(ranks: Path, cache: Path) -> None:
@@ -291,7 +322,7 @@ def measure(table: Path, scratch: Path) -> None:
 
     print("Kernels alone")
     table_seconds, kernels = read(table)
-    print(f"  {'Cold import':48} {table_seconds:6.2f} s")
+    print(f"  {'Cold import':60} {table_seconds:6.2f} s")
     view([table], cache, _OF_KERNELS)
     print("With requests and a baseline")
     run, baseline = (
@@ -302,7 +333,7 @@ def measure(table: Path, scratch: Path) -> None:
     join_seconds, kernels = read(table, run)
     assert kernels["in_steps"] > 0.99 * _KERNELS
     read(baseline)
-    print(f"  {'Cold import':48} {table_seconds + join_seconds:6.2f} s")
+    print(f"  {'Cold import':60} {table_seconds + join_seconds:6.2f} s")
     view([table, run, "--baseline", baseline], cache, _OF_KERNELS | _OF_A_SERVER)
     print("With a model too")
     view([table, run, "--baseline", baseline, "--model", model], cache, _OF_KERNELS | _OF_A_SERVER)

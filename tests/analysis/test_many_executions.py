@@ -10,6 +10,7 @@ from support.limits import H100, step_name, toy_model
 
 import inferprof
 from inferprof.api.explorer import Explorer
+from inferprof.limits.target import Target
 
 SORTS = [
     *(None, "duration_us", "baseline_duration_us:asc", "diff_start_us:asc", "diff_efficiency"),
@@ -80,3 +81,21 @@ def test_a_baseline_s_wrong_chip_is_refused_before_any_row(runs):
     new, old = runs
     with pytest.raises(inferprof.InputError, match="nope"):
         new.calls(baseline=old.as_baseline_of(new, chip="nope"), step=1)
+
+
+def test_pairs_are_found_again_for_a_target_that_selects_other_kernels(runs, monkeypatch):
+    monkeypatch.setattr("inferprof.analysis.kernels.calls.MANY_EXECUTIONS", 0)
+    for pp, ranks in ((1, 2), (2, 1)):
+        side = Explorer.of(runs[0], Target(pp=pp))
+        whole = list(side.calls(filters=["layer==1"]))
+        assert len({row["rank"] for row in whole}) == ranks
+        assert side.count_calls(side, filters=["layer==1"]) == len(whole)
+
+
+def test_a_page_has_its_modules_before_those_of_all_kernels_are_stored(tmp_path, monkeypatch):
+    monkeypatch.setattr("inferprof.analysis.kernels.calls.MANY_EXECUTIONS", 0)
+    staged = Explorer.of(run(tmp_path / "new", 1, (0, 1)), Target(pp=2))
+    page = list(staged.some_calls(range(500), None))
+    assert not staged._views.has_stored("rank_modules")
+    assert {row["layer"] for row in page} == {None, 0, 1, 2, 3}
+    assert page == list(staged.calls())

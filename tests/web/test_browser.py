@@ -335,7 +335,10 @@ def test_a_table_keeps_its_scroll_and_outlives_the_baseline(page, compared):
     expect(page.locator("th[aria-sort]")).to_have_text("Total")
 
 
-@pytest.mark.parametrize(("field", "route"), [("#chip", "ready"), ("#model", "model-ready")])
+@pytest.mark.parametrize(
+    ("field", "route"),
+    [("#chip", "ready"), *(("#model", f"{each}-ready") for each in ("model", "baseline", "calls"))],
+)
 def test_the_next_report_is_prepared_while_a_target_is_picked(page, compared, field, route):
     page.goto(f"{compared}/overview")
     with page.expect_response(f"**/api/{route}") as prepared:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from inferprof.analysis import timeline
-from inferprof.analysis.kernels.calls import MANY_EXECUTIONS, calls, count_calls, prepare_pairs
+from inferprof.analysis.kernels.calls import calls, count_calls, prepare_pairs
 from inferprof.analysis.kernels.charts import operator_charts
 from inferprof.analysis.kernels.executions import require_rows
 from inferprof.analysis.kernels.selection import KernelQuery
@@ -93,6 +93,9 @@ class Explorer(Profile):
             sorted_durations(self._views)
             self._views.cursor("FROM module_calls").close()
 
+    def connect_ahead(self) -> None:
+        self._views.connect_ahead()
+
     def prepare_for_other_readings(self) -> None:
         """Labels the steps as any model would have them, in case one moves the kernels."""
         from inferprof.views.modules.labelling import label_for_all_models
@@ -128,13 +131,6 @@ class Explorer(Profile):
 
     def prepare_pairs(self, baseline: Profile, **selectors: Any) -> None:
         prepare_pairs(self._views, KernelQuery.of(**selectors), baseline._views)
-
-    def prepare_for_pairing(self) -> None:
-        """Loads what all comparisons of millions of executions share, under any target."""
-        from inferprof.analysis.kernels.sorted_pairs import durations_us
-
-        if self.contents()["kernel_count"] > MANY_EXECUTIONS:
-            durations_us(self._views)
 
     def store_limits(self) -> None:
         """Working out both sides' limits for each sort of compared executions takes a second."""

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache
 from threading import Lock
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 Given = TypeVar("Given")
 Made = TypeVar("Made")
@@ -49,12 +49,15 @@ def working_beside(ahead: int) -> Iterator[Callable[[Callable[[], object]], None
             future.result()
 
 
-def keeping_recent(count: int, compute: Callable[..., Made]) -> Callable[..., Made]:
-    """As `lru_cache`, but a thread waits for another that may be computing the same."""
-    kept, lock = lru_cache(count)(compute), Lock()
+class Recent(Generic[Made]):
+    """The results that were last asked for. A thread waits for one that another is computing."""
 
-    def in_turn(*arguments: Hashable) -> Made:
-        with lock:
-            return kept(*arguments)
+    def __init__(self, count: int) -> None:
+        self._slot_of: Callable[[Hashable], list[Made]] = lru_cache(count)(lambda _: [])
+        self._lock = Lock()
 
-    return in_turn
+    def get(self, key: Hashable, compute: Callable[[], Made]) -> Made:
+        with self._lock:
+            if not (slot := self._slot_of(key)):
+                slot.append(compute())
+            return slot[0]

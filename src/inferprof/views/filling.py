@@ -45,7 +45,12 @@ def write_parts(
         [name for name, own in view.types.items() if own == kind] for kind in ("VARCHAR", "BIGINT")
     )
     coded = pa.dictionary(pa.int8(), pa.string())
-    stored = pa.schema(each.with_type(coded) if each.name in texts else each for each in schema)
+    tables = [_table(part, schema) for part in parts]
+    nullable = {name for each in tables for name in schema.names if each[name].null_count}
+    stored = pa.schema(
+        pa.field(each.name, coded if each.name in texts else each.type, each.name in nullable)
+        for each in schema
+    )
     with pq.ParquetWriter(
         path,
         stored,
@@ -55,8 +60,8 @@ def write_parts(
         write_batch_size=ROWS_PER_GROUP,
         store_schema=False,
     ) as writer:
-        for part in parts:
-            for batch in _table(part, schema).to_batches(ROWS_PER_GROUP):
+        for table in tables:
+            for batch in table.to_batches(ROWS_PER_GROUP):
                 writer.write_batch(batch.cast(stored))
 
 

@@ -1,8 +1,8 @@
 """Runs queries over a capture's tables and views, and builds the views that they name."""
 
-import pickle
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial, wraps
@@ -20,9 +20,11 @@ from inferprof.capture.database import (
     identifier,
     read_parquet,
 )
+from inferprof.capture.pickles import read_pickle, write_pickle
 from inferprof.capture.schema import column_names
 from inferprof.capture.store import Capture
 from inferprof.limits.target import Target
+from inferprof.system.threads import begun
 from inferprof.table import Row, Table
 from inferprof.views.definitions import View, known_views, sources_of
 from inferprof.views.filling import FILLED, registered, write_parts
@@ -111,12 +113,13 @@ class Views:
     def __init__(self, capture: Capture, target: Target | None = None) -> None:
         self.capture, self.target = capture, target or Target()
         self._of_capture, self._of_target, self._in_database = _Memo(), _Memo(), _Memo()
+        self._connected_ahead: list[Future[Connection]] = []
 
     def under(self, target: Target) -> "Views":
         if target == self.target:
             return self
         other = Views(self.capture, target)
-        other._of_capture = self._of_capture
+        other._of_capture, other._connected_ahead = self._of_capture, self._connected_ahead
         return other
 
     def close(self) -> None:
@@ -134,7 +137,15 @@ class Views:
         return cursor
 
     def _connect(self) -> Connection:
-        return self.capture.connect().execute(_MACROS.read_text("utf-8"))
+        try:
+            return self._connected_ahead.pop().result()
+        except IndexError:
+            return _connected(self.capture)
+
+    def connect_ahead(self) -> None:
+        """For the next target, which has a database of its own."""
+        if not self._connected_ahead:
+            self._connected_ahead += begun(partial(_connected, self.capture))
 
     def _build(self, name: str, cursor: Connection) -> None:
         if (view := known_views().get(name)) is None:
@@ -183,10 +194,10 @@ class Views:
 
         def write(path: Path) -> None:
             computed.append(compute())
-            path.write_bytes(pickle.dumps(computed[0], pickle.HIGHEST_PROTOCOL))
+            write_pickle(path, computed[0])
 
         path = self.capture.derive(identity, write)
-        return computed[0] if computed else cast("T", pickle.loads(path.read_bytes()))
+        return computed[0] if computed else cast("T", read_pickle(path))
 
     def stored(self, query: str) -> str:
         """A query over the same rows, which stay in the cache unless the capture is small."""
@@ -296,6 +307,10 @@ class Views:
 
 
 Query = tuple[Views, str]
+
+
+def _connected(capture: Capture) -> Connection:
+    return capture.connect().execute(_MACROS.read_text("utf-8"))
 
 
 def fetched(result: Connection) -> Iterator[Row]:

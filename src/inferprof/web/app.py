@@ -15,7 +15,7 @@ from fastapi.responses import FileResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
 from inferprof.errors import InputError
-from inferprof.system.threads import keeping_recent
+from inferprof.system.threads import Recent
 from inferprof.web.routes import overview
 from inferprof.web.routes.answers import as_json
 from inferprof.web.workspace import Workspace
@@ -49,7 +49,9 @@ def application(workspace: Workspace) -> FastAPI:
     app.exception_handler(InputError)(_refuse_input)
     app.exception_handler(RequestValidationError)(_refuse_parameter)
     app.include_router(overview.router, prefix="/api")
-    app.state.add_other_routes = keeping_recent(1, partial(_add_other_routes, app))
+    app.state.add_other_routes = partial(
+        Recent[None](1).get, "once", partial(_add_other_routes, app)
+    )
     first = "overview" if workspace.has_capture else "predict" if workspace.live is None else "live"
     app.get("/")(lambda: RedirectResponse(f"/{first}"))
     for page in PAGES:

@@ -16,6 +16,7 @@ from inferprof.analysis.kernels.executions import (
     count_executions,
     executions,
     listed_executions,
+    open_both,
     require_rows,
     selected_groups,
     selects_whole_groups,
@@ -101,6 +102,7 @@ def _compared_calls(views: Views, wanted: KernelQuery, baseline: Views) -> Table
     )
     if _wants_few_of_many(wanted, views, baseline):
         sort = Sort.parse(wanted.sort or "diff_duration_us", [*cells], TEXTS)
+        open_both(views, baseline, "FROM kernel_limits")
         first = _first_pairs(views, wanted, baseline, sort, sort.column in (*leading, *trailing))
         new, old = _of_pairs(views, first, "new"), _of_pairs(baseline, first, "old")
         wanted = replace(wanted, skip=0)
@@ -156,7 +158,7 @@ def _in_full(views: Views, rows: Collection[dict[str, Any]]) -> str:
     """The executions of which the rows have the `identity` and `start_us`."""
     origin_ns, starts_us = views.capture.origin_ns, {row["start_us"] for row in rows}
     starts_ns = [None if each is None else origin_ns + round(1000 * each) for each in starts_us]
-    return listed_executions([row["identity"] for row in rows], starts_ns)
+    return listed_executions(views, [row["identity"] for row in rows], starts_ns)
 
 
 def _of_either(names: Iterable[str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The kernels that a query selects: one by one, in groups, and counted."""
 
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
 
@@ -82,11 +83,16 @@ def with_column(views: Views, name: str) -> str:
     return executions(KernelQuery(Selection("all")), [name])
 
 
-def listed_executions(ids: Sequence[int], starts_ns: Collection[int | None]) -> str:
+def listed_executions(views: Views, ids: Sequence[int], starts_ns: Collection[int | None]) -> str:
     """Those with these ids. The store skips to the times at which they start."""
     known = [each for each in starts_ns if each is not None]
     when = f"start_ns IN {known}{' OR start_ns IS NULL' * (None in starts_ns)}"
-    calls = known_views()["calls"].over(kernel_modules=f"FROM kernel_modules WHERE id IN {ids}")
+    places = f"FROM kernel_modules WHERE id IN {ids}"
+    if not views.has_stored("rank_modules"):
+        from inferprof.views.modules.rows import modules_of
+
+        places = modules_of(views, ids)
+    calls = known_views()["calls"].over(kernel_modules=places)
     return f"FROM ({calls}) WHERE ({when}) AND id IN {ids}"
 
 
@@ -125,9 +131,17 @@ def _counter(views: Views) -> Callable[[str], int]:
     return lru_cache(16)(lambda query: int(views.value(query) or 0))
 
 
+def open_both(views: Views, baseline: Views, query: str) -> None:
+    """Under a new target, each side would else work out the query's views when its turn comes."""
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda side: side.cursor(query).close(), (views, baseline)))
+
+
 def require_rows(views: Views, baseline: Views | None, wanted: KernelQuery) -> None:
     """An empty result is an error that names what is there."""
     sides = [views] if baseline is None else [views, baseline]
+    if baseline is not None and _filters_of_place(wanted):
+        open_both(views, baseline, "FROM kernel_modules")
     for each in wanted.filters:
         counters = set.intersection(*(set(side.counter_names) for side in sides))
         one_of("filter column", each.column, call_columns(sorted(counters)))

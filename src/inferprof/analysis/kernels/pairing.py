@@ -1,6 +1,5 @@
 """Pairs millions of executions with a baseline's, many times as fast as SQL's windows."""
 
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferprof.analysis.kernels.executions import WORKERS
+from inferprof.capture.cache import key_of
 from inferprof.capture.intervals import Integers
-from inferprof.system.threads import keeping_recent
-from inferprof.views import Views, cached_per_capture, per_capture, per_target
+from inferprof.system.threads import Recent
+from inferprof.views import Views, cached_per_capture, per_capture
 
 ABSENT = -1
 """In place of a row. An array by row has one more entry at its end, which this reads."""
@@ -75,13 +75,14 @@ def _by_id(ids: Integers) -> Integers:
 
 def paired(views: Views, baseline: Views, executions: str) -> Pairs:
     """The n-th of a series among `executions` is beside the n-th of it in the baseline."""
-    return _recent_pairs(views)(baseline, executions)
+    key = key_of([executions, *views.identity_for(executions), *baseline.identity_for(executions)])
+    return _recent_pairs(views).get(key, partial(_paired, views, baseline, executions))
 
 
-@per_target
-def _recent_pairs(views: Views) -> Callable[[Views, str], Pairs]:
-    """A user sorts the same pairs in one way after another."""
-    return keeping_recent(2, partial(_paired, views))
+@per_capture
+def _recent_pairs(_: Views) -> Recent[Pairs]:
+    """A user sorts the same pairs in one way after another, and most hold under any target."""
+    return Recent(2)
 
 
 def _paired(views: Views, baseline: Views, executions: str) -> Pairs:

@@ -16,7 +16,7 @@ from inferprof.analysis.tables.choices import Sort
 from inferprof.capture.database import identifier
 from inferprof.capture.intervals import Integers
 from inferprof.system.resources import usable_cores
-from inferprof.views import Views, per_capture
+from inferprof.views import Views, cached_per_capture
 
 _PAIRS_AT_ONCE = 2**17
 """Their arrays stay in the CPU's cache, and in memory that is already in use."""
@@ -62,7 +62,7 @@ def _values(pool: ThreadPoolExecutor, captures: Sequence[Views], column: str) ->
     return list(pool.map(partial(_text_places, column, places), captures))
 
 
-@per_capture
+@cached_per_capture
 def durations_us(views: Views) -> Figures:
     """By row. Each new filter is first shown in their order."""
     return _figures("duration_us", views)

@@ -19,7 +19,8 @@ class Labelled(NamedTuple):
     alike: frozenset[Hints]
 
 
-def labelled(views: Views, hints: Hints) -> dict[Sequence, Labelled]:
+def labelled(views: Views, hints: Hints) -> list[list[Labelled]]:
+    """The steps of each of `runs_of`."""
     return views.pickled(["labels", hints], partial(_labelled, views, hints))
 
 
@@ -28,7 +29,7 @@ def label_for_all_models(views: Views) -> None:
         labelled(views, hints)
 
 
-def _labelled(views: Views, hints: Hints) -> dict[Sequence, Labelled]:
+def _labelled(views: Views, hints: Hints) -> list[list[Labelled]]:
     chosen, known = {}, _known(views)
     for sequence in dict.fromkeys(each for run in runs_of(views) for each in run.sequences):
         found = next((each for each in known[sequence] if hints in each.alike), None)
@@ -37,7 +38,7 @@ def _labelled(views: Views, hints: Hints) -> dict[Sequence, Labelled]:
             found = Labelled(modules.tobytes(), layers.tobytes(), begins_late, alike)
             known[sequence].append(found)
         chosen[sequence] = found
-    return chosen
+    return [[chosen[each] for each in run.sequences] for run in runs_of(views)]
 
 
 @per_capture

@@ -41,7 +41,7 @@ def place_kernels(views: Views) -> tuple[list[Places], dict[int, Doubts]]:
 
     def place(at: int) -> Places:
         run, own = runs[at], advice[runs[at].rank]
-        steps = list(map(labels[own.hints].__getitem__, run.sequences))
+        steps = labels[own.hints][at]
         if at == 0 or (runs[at - 1].rank, runs[at - 1].device) != (run.rank, run.device):
             steps[0] = _counted_from_the_last(steps, own, doubts[run.rank])
         return _place(views, run, steps, own, doubts[run.rank])

@@ -1,6 +1,6 @@
 """A reading's kernels, one by one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from inferprof.capture.lookups import narrow, nullable
 from inferprof.views import Views
 from inferprof.views.modules.names import MODULES
+from inferprof.views.modules.pipeline import first_layers
 from inferprof.views.modules.reuse import placed
 from inferprof.views.modules.runs import NO_STEP, Run, runs_of
 
@@ -36,6 +37,19 @@ def kernels_of_step(views: Views, rank: int, step: int) -> pa.Table:
             columns = [run.ids[own].astype(np.int64), layer, module_names(places.module[own])]
             found.append(pa.table(columns, ["id", "own_layer", "module"]))
     return pa.concat_tables(found)
+
+
+def modules_of(views: Views, ids: Sequence[int]) -> str:
+    """A query for these kernels' `id`, `layer` and `module`, which needs no `rank_modules`."""
+    found_ids, layers, modules = [], [], []
+    for run, places in zip(runs_of(views), placed(views), strict=True):
+        at, first = np.flatnonzero(np.isin(run.ids, ids)), first_layers(views)[run.rank]
+        found_ids += run.ids[at].tolist()
+        layers += [first + own if own >= 0 else -1 for own in places.layer[at].tolist()]
+        modules += [MODULES[code] for code in places.module[at]]
+    listed = f"""SELECT unnest({found_ids}::BIGINT[]) AS id,
+        unnest({layers}::BIGINT[]) AS own, unnest({modules}::VARCHAR[]) AS module"""
+    return f"SELECT id, nullif(own, -1) AS layer, module FROM ({listed})"
 
 
 def of_steps(run: Run, steps: NDArray[Any]) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from fastapi import APIRouter, Response
 
 from inferprof.api.explorer import Explorer
 from inferprof.api.replay import prepare_whatif
-from inferprof.system.databases import start_ahead
 from inferprof.web import html_report
 from inferprof.web.routes.answers import as_json
 from inferprof.web.routes.operators import Selectors
@@ -25,23 +24,23 @@ def for_another_target(workspace: TheWorkspace, explorer: TheExplorer) -> Respon
         import_module("inferprof.views.kernels.costs")  # Cached limits need no planner.
         explorer.prepare_for_other_targets()
     report.result()
-    start_ahead()
+    explorer.connect_ahead()
     return as_json({})
 
 
 @router.get("/model-ready")
-def for_another_model(
-    workspace: TheWorkspace, explorer: TheExplorer, baseline: TheBaseline
-) -> Response:
-    """Typing a model's id takes long enough for the hub's client and the baseline too."""
+def for_another_model() -> Response:
     from huggingface_hub import snapshot_download  # noqa: F401
 
-    answer = for_another_target(workspace, explorer)
+    return as_json({})
+
+
+@router.get("/baseline-ready")
+def for_a_baseline_under_another_target(baseline: TheBaseline) -> Response:
     if baseline:
         Explorer.of(baseline).prepare_for_other_targets()
-        for side in (explorer, baseline):
-            Explorer.of(side).prepare_for_pairing()
-    return answer
+        Explorer.of(baseline).connect_ahead()
+    return as_json({})
 
 
 @router.get("/kernels-ready")

@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter, Response
 
-from inferprof.system.databases import start_ahead
 from inferprof.web import html_report
 from inferprof.web.routes.answers import as_json
 from inferprof.web.routes.parameters import TheExplorer, TheWorkspace
@@ -30,7 +29,7 @@ def contents(workspace: TheWorkspace) -> Response:
 def overview(workspace: TheWorkspace, explorer: TheExplorer) -> Response:
     found = workspace.report(explorer)
     if explorer.target != workspace.explorer().target:
-        start_ahead()  # Who has picked one chip is likely to try another.
+        explorer.connect_ahead()  # Who has picked one chip is likely to try another.
     return as_json(
         {
             # Compiling the templates takes longer than all else on a later start.

@@ -17,8 +17,23 @@ export function get(route, values) {
   return answers.get(url);
 }
 
-/** Lets the server work ahead. If that fails, the request that needs the work says why. */
-export const getReady = (route, values) => get(route, values).catch(() => {});
+/** Resolves once the user waits for no view. */
+async function idle() {
+  while (document.querySelector("main").ariaBusy === "true") {
+    await new Promise((done) => addEventListener("shown", done, { once: true }));
+  }
+}
+
+/**
+ * Lets the server work ahead, on one route after another, each begun only while the user waits for
+ * nothing. If that fails, the request that needs the work says why.
+ */
+export async function getReady(routes, values) {
+  for (const route of routes) {
+    await idle();
+    await get(route, values).catch(() => {});
+  }
+}
 
 /** For an answer that changes. */
 export async function ask(url) {

@@ -1,6 +1,6 @@
 // The controls for the chip, the model and the layout that limits are worked out for.
 
-import { parameters } from "../address.js";
+import { hasSetup, parameters } from "../address.js";
 import { getReady } from "../api.js";
 import { choice, entry } from "../controls.js";
 
@@ -29,8 +29,12 @@ export function targetPickers(capture, found) {
   });
   const pickers = [chip, named, ...SIZES.map(size)].filter(Boolean);
   for (const picker of pickers) {
-    const route = picker === named ? "model-ready" : "ready";
-    picker.control.addEventListener("focus", () => getReady(route), { once: true });
+    // Typing a model's id takes long enough for the hub's client and the baseline too.
+    const more = picker === named ? ["model-ready", "baseline-ready", "calls-ready"] : [];
+    // After a choice the pointer is still there, and the pages of that choice come first.
+    for (const nearing of hasSetup() ? ["focus"] : ["pointerenter", "focus"]) {
+      picker.control.addEventListener(nearing, () => getReady(["ready", ...more]), { once: true });
+    }
   }
   return pickers;
 }

@@ -28,7 +28,7 @@ export function whatIfCard(replayed, capture) {
     count("Context", "set_context", "", "short"),
   );
   for (const nearing of ["pointerenter", "focusin"]) {
-    controls.addEventListener(nearing, () => getReady("whatif-ready"));
+    controls.addEventListener(nearing, () => getReady(["whatif-ready"]));
   }
   return card(
     `What if, on ${capture.title}`,

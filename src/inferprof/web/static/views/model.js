@@ -15,8 +15,10 @@ const tables = (wanted) =>
 /** Asks for what this page opens with and leads to, so that it is there by the time of the click. */
 export async function fetchAhead(capture) {
   const phase = usualPhase(Object.keys((await get("model")).examples));
-  await tables({ phase: capture.steps ? phase : null, alone: !capture.baseline });
-  await getReady("kernels-ready");
+  const wanted = { phase: capture.steps ? phase : null, alone: !capture.baseline };
+  await getReady(["modules"], { ...wanted, by: "module" });
+  await getReady(["modules"], { ...wanted, by: "layer" });
+  await getReady(["kernels-ready"]);
 }
 
 export default async function model(parameters, capture) {

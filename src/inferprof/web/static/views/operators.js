@@ -108,7 +108,7 @@ const callRows = (wanted) =>
     const own = columns.filter((name) => !/^(baseline_|diff_|suspect_counters|level)/.test(name));
     const link = (call) => call.start_us != null && hereWithEvent(kernelKey(call));
     const sort = wanted.alone ? "duration_us" : "diff_duration_us";
-    if (!wanted.alone) getReady("calls-ready", wanted);
+    if (!wanted.alone) getReady(["calls-ready"], wanted);
     const names = [...new Set([...CALL_LEADERS, ...own])];
     return table(...withSides(names, 1, rows, { link, sort }));
   });
