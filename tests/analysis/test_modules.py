@@ -13,6 +13,7 @@ from support.layers import (
     EXPERTS,
     MLP,
     NORM,
+    astray,
     gemm,
     numbered,
     write_replays,
@@ -323,6 +324,15 @@ def test_durations_under_the_wrong_names_are_replaced_by_those_of_sound_layers(t
         *((layer, None) for layer in range(7)),  # The names come right somewhere in layer 6.
         *((layer, 0) for layer in range(7, 10)),
     }
+
+
+def test_each_stretch_of_misnamed_layers_is_counted_by_its_kernels(tmp_path):
+    two_as_one = [*ATTENTION, *[NORM] * len(DENSE), *MLP]
+    stretch = [astray(DENSE), astray(two_as_one), astray(DENSE), *[DENSE] * 4]
+    path = write_replays(tmp_path / "t.json", [numbered(stretch * 2)], MARK)
+    rows = inferprof.open(path).modules("layer")
+    # Each half has 8 layers: 4 misnamed, one doubted beside them, and one before the next.
+    assert sorted(row["layer"] for row in rows if row["module"] == "o_proj") == [5, 6, 13, 14, 15]
 
 
 def test_what_has_no_place_is_other_and_is_said(tmp_path):

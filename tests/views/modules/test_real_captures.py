@@ -1,6 +1,7 @@
 """Against sums that were model-labelled by position, from the traces themselves."""
 
 import pytest
+from support.limits import toy_model
 
 import inferprof
 
@@ -37,6 +38,16 @@ def test_misnamed_layers_are_noticed_and_blame_no_norm(shared_data):
     norms = [row["diff_us"] for row in new.compare(old) if row["name"] == "norm"]
     assert len(norms) == 2  # the module, and the class of kernels
     assert max(norms) < 100
+
+
+def test_misnamed_layers_are_counted_rightly_with_one_part_to_a_layer(shared_data, tmp_path):
+    pattern = {"model_type": "nemotron_h", "hybrid_override_pattern": "*-" * 32}
+    model = toy_model(tmp_path, num_hidden_layers=64, **pattern)
+    rows = inferprof.open(shared_data / LLAMA / "MI300", model=model).modules("layer")
+    # The names come right in the twentieth of Llama's 32 layers.
+    for module, first in (("attention", 40), ("down_proj", 41)):
+        layers = sorted(row["layer"] for row in rows if row["module"] == module)
+        assert layers == list(range(first, 64, 2))
 
 
 def test_the_loss_of_a_convolutional_network_is_not_attention(shared_data):

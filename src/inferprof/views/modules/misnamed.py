@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferprof.capture.intervals import Integers
-from inferprof.capture.lookups import Narrow
+from inferprof.capture.lookups import Flags, Narrow
 from inferprof.views.modules.names import CODES, MODULES
 
 _IS_SMALL = np.isin(MODULES, ("norm", "rope", "kv_cache"))
+_MIXES = np.isin(MODULES, ("qkv_proj", "attention", "linear_attention", "o_proj"))
 # These multiply the same shapes in every layer, so they take the same time.
 _STEADY = [CODES[name] for name in ("qkv_proj", "q_b_proj", "o_proj", "gate_up_proj", "down_proj")]
 _FACTOR = 3
@@ -20,50 +21,76 @@ _FEWEST_LAYERS = 3
 
 def misnamed(
     step: Integers, layer: NDArray[np.int16], module: NDArray[np.uint8], duration_ns: Narrow
-) -> NDArray[np.bool_]:
+) -> Flags:
     """For each kernel, whether it is in such a layer. Steps are numbered from 0, in order."""
-    shape = (int(step[-1]) + 1, int(layer.max()) + 1)
-    if shape[1] < 2 * _FEWEST_LAYERS:
+    kernels = _Kernels(step, layer, module, duration_ns)
+    if not (_may_be_misnamed(kernels) and _may_be_misnamed(kernels := _with_whole_blocks(kernels))):
         return np.zeros(len(step), bool)
-    inside = layer >= 0
-
-    def of_kernels(chosen: NDArray[np.bool_]) -> tuple[Integers, Integers]:
-        """The cells and durations of those in the layers."""
-        at = np.flatnonzero(chosen & inside)
-        return step.take(at) * shape[1] + layer.take(at), duration_ns.take(at).astype(np.int64)
-
-    longest_small_ns = np.zeros(shape[0] * shape[1], np.int64)
-    np.maximum.at(longest_small_ns, *of_kernels(_IS_SMALL.take(module)))
-    small_ns = longest_small_ns.reshape(shape)
-    usual_small_ns = np.sort(np.where(small_ns > 0, small_ns, np.inf))[:, [_FEWEST_LAYERS - 1]]
-    wrong = np.zeros(shape, bool)
-    if (swollen := small_ns > _FACTOR * usual_small_ns).sum(axis=1).max() < _FEWEST_LAYERS:
-        return np.zeros(len(step), bool)
+    small_ns, swollen = _longest_small(kernels)
+    wrong = np.zeros_like(swollen)
     for code in _STEADY:
-        own_ns = np.bincount(*of_kernels(module == code), wrong.size).reshape(shape)
+        own_ns = np.bincount(*kernels.among(module == code), wrong.size).reshape(wrong.shape)
         usual_ns = np.sort(own_ns)[:, [-_FEWEST_LAYERS]]
         wrong |= swollen & (own_ns > 0) & (_FACTOR * own_ns < usual_ns) & (own_ns < small_ns)
     wrong &= wrong.sum(axis=1, keepdims=True) >= _FEWEST_LAYERS
-    if not wrong.any():
-        return np.zeros(len(step), bool)
     # The names go astray, and come right again, somewhere within the neighbouring layers.
     doubted = wrong.copy()
     doubted[:, 1:] |= wrong[:, :-1]
     doubted[:, :-1] |= wrong[:, 1:]
     doubted = np.where(doubted.all(axis=1, keepdims=True), wrong, doubted)
-    found: NDArray[np.bool_] = doubted[step, layer] & inside
+    found: Flags = doubted[step, kernels.layer] & (layer >= 0)
     return found
 
 
-def recount(step: Integers, layer: NDArray[np.int16], wrong: NDArray[np.bool_]) -> None:
+class _Kernels:
+    """In a grid of steps by layers."""
+
+    def __init__(
+        self, step: Integers, layer: Narrow, module: NDArray[np.uint8], duration_ns: Narrow
+    ) -> None:
+        self.step, self.layer, self.module, self.duration_ns = step, layer, module, duration_ns
+        self.shape = (int(step[-1]) + 1, int(layer.max()) + 1)
+
+    def among(self, chosen: Flags) -> tuple[Integers, Integers]:
+        """The cells and durations of those in the layers."""
+        at = np.flatnonzero(chosen & (self.layer >= 0))
+        cells = self.step.take(at) * self.shape[1] + self.layer.take(at)
+        return cells, self.duration_ns.take(at).astype(np.int64)
+
+
+def _may_be_misnamed(kernels: _Kernels) -> bool:
+    has_enough = kernels.shape[1] >= 2 * _FEWEST_LAYERS
+    return has_enough and _longest_small(kernels)[1].sum(axis=1).max() >= _FEWEST_LAYERS
+
+
+def _longest_small(kernels: _Kernels) -> tuple[Integers, Flags]:
+    """By cell: its time, and whether that is far above the step's usual one."""
+    small_ns = np.zeros(kernels.shape, np.int64)
+    np.maximum.at(small_ns.ravel(), *kernels.among(_IS_SMALL.take(kernels.module)))
+    usual_ns = np.sort(np.where(small_ns > 0, small_ns, np.inf))[:, [_FEWEST_LAYERS - 1]]
+    return small_ns, small_ns > _FACTOR * usual_ns
+
+
+def _with_whole_blocks(kernels: _Kernels) -> _Kernels:
+    """A feed-forward part that is a layer of its own is too short to judge, and joins its mixer."""
+    mixes = np.zeros(kernels.shape, bool)
+    mixes.ravel()[kernels.among(_MIXES.take(kernels.module))[0]] = True
+    step, layer = kernels.step, kernels.layer
+    block = np.where(layer < 0, layer, np.maximum(mixes.cumsum(axis=1) - 1, 0)[step, layer])
+    return _Kernels(step, block, kernels.module, kernels.duration_ns)
+
+
+def recount(step: Integers, layer: NDArray[np.int16], wrong: Flags) -> None:
     """Names that go astray skip or repeat a layer's attention, so kernels are counted instead."""
     for number in np.unique(step[wrong]):
         own = slice(*np.searchsorted(step, (number, number + 1)))
         layers, doubted = layer[own], wrong[own]
         sound, found = layers[(layers >= 0) & ~doubted], np.unique(layers[doubted])
-        if not len(sound) or np.ptp(found) >= len(found):
+        if not len(sound):
             continue
-        kernels = np.count_nonzero(doubted)
-        count = max(round(kernels * len(np.unique(sound)) / len(sound)), 1)
-        layers[layers > found[-1]] += count - len(found)
-        layers[doubted] = found[0] + np.arange(kernels) * count // kernels
+        to_a_layer = len(sound) / len(np.unique(sound))
+        for stretch in reversed(np.split(found, np.flatnonzero(np.diff(found) > 1) + 1)):
+            at = np.flatnonzero((layers >= stretch[0]) & (layers <= stretch[-1]))
+            count = max(round(len(at) / to_a_layer), 1)
+            layers[layers > stretch[-1]] += count - len(stretch)
+            layers[at] = stretch[0] + np.arange(len(at)) * count // len(at)
