@@ -79,12 +79,13 @@ def prefetch(typing: Any, address: Any) -> Lowering:
     return types.void(address), emit
 
 
-def emit_prefetch(
-    builder: Any, start: Any, offset_bytes: Any, *, to_first_level: bool = False
-) -> None:
-    """A prefetch never faults, so it may run past the end of an array."""
+def emit_prefetch(builder: Any, start: Any, offset_bytes: Any, *, used_once: bool = False) -> None:
+    """A prefetch never faults, so it may run past the end of an array.
+
+    What is `used_once` goes to the first cache, and pushes nothing out of the last.
+    """
     address = builder.gep(builder.bitcast(start, cgutils.voidptr_t), [offset_bytes])
-    read, locality, data = map(cgutils.int32_t, (0, 3 if to_first_level else 2, 1))
+    read, locality, data = map(cgutils.int32_t, (0, 0 if used_once else 2, 1))
     call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, locality, data])
 
 

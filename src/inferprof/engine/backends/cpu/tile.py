@@ -159,7 +159,8 @@ def _prefetch_ahead(
         return
     for start in weights:
         row = builder.gep(start, [index])
-        emit_prefetch(builder, row, _INT64(stream_bytes), to_first_level=_ON_ZEN_5)
+        # The KV cache and Python's own data then stay in the CPU's cache from step to step.
+        emit_prefetch(builder, row, _INT64(stream_bytes), used_once=_ON_ZEN_5)
 
 
 def _advance(builder: Any, start: Any, count: int, *strides: Any) -> Any:
