@@ -13,6 +13,7 @@ NULL = -(2**63)
 """In a column of whole numbers. It is less than any other."""
 
 Flags = NDArray[np.bool_]
+Figures = NDArray[np.float64]
 Narrow = NDArray[np.signedinteger[Any]]
 """Whole numbers in the least type that holds them, which is too small for arithmetic."""
 Keyed = tuple[Integers, Integers]

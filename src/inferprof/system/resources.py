@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from inferprof.errors import InputError
 from inferprof.text.sizes import parse_bytes
@@ -58,6 +59,13 @@ class Resources:
 
     def shared(self, among: int) -> Allowance:
         return Allowance(self.alone().database_mb, max(usable_cores() // among, 1))
+
+
+def cpu_fact(name: str) -> str:
+    """What Linux says of the first core under that name, or nothing."""
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(name)), "")
 
 
 def usable_cores() -> int:

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from inferprof.analysis.kernels.executions import WORKERS
 from inferprof.capture.cache import key_of
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import Figures
 from inferprof.system.threads import Recent
 from inferprof.views import Views, cached_per_capture, per_capture
 
 ABSENT = -1
 """In place of a row. An array by row has one more entry at its end, which this reads."""
-Figures = NDArray[np.float64]
 
 
 class Series(NamedTuple):

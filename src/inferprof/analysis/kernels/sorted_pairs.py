@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from inferprof.analysis.kernels.columns import TEXTS, ZERO_WHEN_ABSENT, of_one_side
 from inferprof.analysis.kernels.executions import with_column
-from inferprof.analysis.kernels.pairing import ABSENT, Figures, Pairs, paired, rows_by_id, series_of
+from inferprof.analysis.kernels.pairing import ABSENT, Pairs, paired, rows_by_id, series_of
 from inferprof.analysis.tables.choices import Sort
 from inferprof.capture.database import identifier
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import Figures
 from inferprof.system.resources import usable_cores
 from inferprof.views import Views, cached_per_capture
 

@@ -5,11 +5,12 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from inferprof.analysis.ledger.accounts import Account, Entries, Flags, Kind, Times
+from inferprof.analysis.ledger.accounts import Account, Entries, Kind, Times
 from inferprof.analysis.ledger.breakdown import Breakdown
 from inferprof.analysis.ledger.classes import class_entries
 from inferprof.analysis.ledger.modules import module_entries, steps_with_layers
 from inferprof.analysis.ledger.steps import DeviceSteps, StageTimes, device_steps
+from inferprof.capture.lookups import Flags
 from inferprof.capture.schema import PHASES
 from inferprof.views import Views, per_target
 from inferprof.views.steps.rows import IN_TIME_ORDER, has_step_limits

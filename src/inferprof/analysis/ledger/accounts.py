@@ -54,7 +54,6 @@ class Account(NamedTuple):
 
 
 Times = NDArray[np.float64]
-Flags = NDArray[np.bool_]
 Entries = Iterator[tuple[Account, Times]]
 """Each account's nanoseconds in each of some steps. An account may come more than once."""
 

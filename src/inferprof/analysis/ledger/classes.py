@@ -6,11 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from inferprof.analysis.ledger.accounts import Account, Entries, Flags, Kind, Times
+from inferprof.analysis.ledger.accounts import Account, Entries, Kind, Times
 from inferprof.analysis.ledger.breakdown import Breakdown
 from inferprof.analysis.ledger.steps import DeviceSteps
 from inferprof.capture.database import on_device
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import Flags
 from inferprof.capture.schema import PHASES
 from inferprof.views import Views
 

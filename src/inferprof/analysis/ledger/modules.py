@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from inferprof.analysis.ledger.accounts import Account, Entries, Flags, Kind
+from inferprof.analysis.ledger.accounts import Account, Entries, Kind
 from inferprof.analysis.ledger.steps import DeviceSteps
 from inferprof.analysis.modules.table import has_layers
 from inferprof.capture.database import on_device
+from inferprof.capture.lookups import Flags
 from inferprof.views import Views, cached_per_reading
 
 _OTHER_MODELS = ("draft", "vision")

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from inferprof.limits.chips.chip import ESTIMATE, GIB, MIB, Chip
-from inferprof.system.resources import usable_cores
+from inferprof.system.resources import cpu_fact, usable_cores
 
 HOST = "host"
 _CPUS = Path("/sys/devices/system/cpu")
@@ -83,10 +83,7 @@ def _physical_cores() -> int:
 
 
 def cpu_model() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(models, platform.machine())
+    return cpu_fact("model name") or platform.machine()
 
 
 def _memory_gib() -> float | None:

@@ -9,12 +9,13 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from threading import Barrier
 
 import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
+
+from inferprof.system.resources import cpu_fact
 
 _PASSES = 12
 _FEW_CORES = 4
@@ -98,8 +99,7 @@ def may_be_moved_apart(threads: int) -> bool:
 
     Each then reads as fast as one does alone.
     """
-    info = Path("/proc/cpuinfo")
-    return 1 < threads <= _FEW_CORES and info.exists() and "hypervisor" in info.read_text()
+    return 1 < threads <= _FEW_CORES and "hypervisor" in cpu_fact("flags")
 
 
 def _read_rate(addresses: list[int], lines: int, streams: int, lines_ahead: int) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferprof.capture.intervals import Integers
-from inferprof.capture.lookups import Flags
+from inferprof.capture.lookups import Figures, Flags
 from inferprof.views import Views
 from inferprof.views.modules.names import MODULES
 from inferprof.views.modules.placing import Places
@@ -18,7 +18,6 @@ from inferprof.views.steps.chunks import for_each
 
 _CELLS_AT_ONCE = 2**18
 """Their arrays stay in the CPU's cache."""
-Figures = NDArray[np.float64]
 T = TypeVar("T")
 
 
