@@ -335,6 +335,21 @@ def test_each_stretch_of_misnamed_layers_is_counted_by_its_kernels(tmp_path):
     assert sorted(row["layer"] for row in rows if row["module"] == "o_proj") == [5, 6, 13, 14, 15]
 
 
+def test_misnamed_layers_that_are_shorter_than_the_others_keep_their_count(tmp_path):
+    layers = [astray(DENSE)] * 3 + [ATTENTION + EXPERTS] * 7
+    rows = inferprof.open(write_replays(tmp_path / "t.json", [numbered(layers)])).modules("layer")
+    assert sorted(row["layer"] for row in rows if row["module"] == "o_proj") == [*range(4, 10)]
+
+
+def test_attention_is_not_misnamed_for_being_quicker_than_a_hybrid_s_other_mixers(tmp_path):
+    scan = ("_selective_scan_update_kernel", "linear_attention", 20)
+    mamba, slow_norm = [NORM, gemm("qkv_proj", 108), scan, gemm("o_proj")], (*NORM[:2], 35)
+    layers = [mamba, MLP, mamba, ATTENTION, [slow_norm, *MLP[1:]]] * 4
+    profile = inferprof.open(write_replays(tmp_path / "t.json", [numbered(layers)], MARK))
+    assert "misnamed_kernels" not in codes(profile)
+    assert dict(picked(profile.modules(), "module", "total_us"))["attention"] == 4 * 20
+
+
 def test_what_has_no_place_is_other_and_is_said(tmp_path):
     odd = [*ATTENTION, NORM, *[gemm("other")] * 3, EXPERTS[2], *EXPERTS[3:]]
     profile = inferprof.open(write_replays(tmp_path / "t.json", [numbered([odd] * 2)]))

@@ -4,6 +4,8 @@ Some ROCm profilers do that in graph replays. The names then still form layers, 
 as long as a matmul and the matmul as little as a norm, while the step's other layers are sound.
 """
 
+from itertools import product
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,7 +15,7 @@ from inferprof.views.modules.names import CODES, MODULES
 
 _IS_SMALL = np.isin(MODULES, ("norm", "rope", "kv_cache"))
 _MIXES = np.isin(MODULES, ("qkv_proj", "attention", "linear_attention", "o_proj"))
-# These multiply the same shapes in every layer, so they take the same time.
+# These multiply the same shapes in all layers with one kind of mixer, so they take the same time.
 _STEADY = [CODES[name] for name in ("qkv_proj", "q_b_proj", "o_proj", "gate_up_proj", "down_proj")]
 _FACTOR = 3
 _FEWEST_LAYERS = 3
@@ -27,9 +29,12 @@ def misnamed(
     if not (_may_be_misnamed(kernels) and _may_be_misnamed(kernels := _with_whole_blocks(kernels))):
         return np.zeros(len(step), bool)
     small_ns, swollen = _longest_small(kernels)
-    wrong = np.zeros_like(swollen)
-    for code in _STEADY:
-        own_ns = np.bincount(*kernels.among(module == code), wrong.size).reshape(wrong.shape)
+    wrong, is_recurrent = (
+        np.zeros_like(swollen),
+        kernels.holding(module == CODES["linear_attention"]),
+    )
+    for code, kind in product(_STEADY, (is_recurrent, ~is_recurrent)):
+        own_ns = np.bincount(*kernels.among(module == code), wrong.size).reshape(wrong.shape) * kind
         usual_ns = np.sort(own_ns)[:, [-_FEWEST_LAYERS]]
         wrong |= swollen & (own_ns > 0) & (_FACTOR * own_ns < usual_ns) & (own_ns < small_ns)
     wrong &= wrong.sum(axis=1, keepdims=True) >= _FEWEST_LAYERS
@@ -57,6 +62,11 @@ class _Kernels:
         cells = self.step.take(at) * self.shape[1] + self.layer.take(at)
         return cells, self.duration_ns.take(at).astype(np.int64)
 
+    def holding(self, chosen: Flags) -> Flags:
+        found = np.zeros(self.shape, bool)
+        found.ravel()[self.among(chosen)[0]] = True
+        return found
+
 
 def _may_be_misnamed(kernels: _Kernels) -> bool:
     has_enough = kernels.shape[1] >= 2 * _FEWEST_LAYERS
@@ -73,9 +83,7 @@ def _longest_small(kernels: _Kernels) -> tuple[Integers, Flags]:
 
 def _with_whole_blocks(kernels: _Kernels) -> _Kernels:
     """A feed-forward part that is a layer of its own is too short to judge, and joins its mixer."""
-    mixes = np.zeros(kernels.shape, bool)
-    mixes.ravel()[kernels.among(_MIXES.take(kernels.module))[0]] = True
-    step, layer = kernels.step, kernels.layer
+    step, layer, mixes = kernels.step, kernels.layer, kernels.holding(_MIXES.take(kernels.module))
     block = np.where(layer < 0, layer, np.maximum(mixes.cumsum(axis=1) - 1, 0)[step, layer])
     return _Kernels(step, block, kernels.module, kernels.duration_ns)
 
@@ -84,13 +92,15 @@ def recount(step: Integers, layer: NDArray[np.int16], wrong: Flags) -> None:
     """Names that go astray skip or repeat a layer's attention, so kernels are counted instead."""
     for number in np.unique(step[wrong]):
         own = slice(*np.searchsorted(step, (number, number + 1)))
-        layers, doubted = layer[own], wrong[own]
-        sound, found = layers[(layers >= 0) & ~doubted], np.unique(layers[doubted])
-        if not len(sound):
+        layers, found = layer[own], np.unique(layer[own][wrong[own]])
+        sizes = np.bincount(layers[layers >= 0])
+        if not len(sound := sizes[np.setdiff1d(np.flatnonzero(sizes), found)]):
             continue
-        to_a_layer = len(sound) / len(np.unique(sound))
+        # A model may have layers of several sizes, and only the odd ones were mixed up.
+        is_odd = ~np.isin(sizes, sound) & (np.bincount(sizes)[sizes] < _FEWEST_LAYERS)
         for stretch in reversed(np.split(found, np.flatnonzero(np.diff(found) > 1) + 1)):
-            at = np.flatnonzero((layers >= stretch[0]) & (layers <= stretch[-1]))
-            count = max(round(len(at) / to_a_layer), 1)
-            layers[layers > stretch[-1]] += count - len(stretch)
-            layers[at] = stretch[0] + np.arange(len(at)) * count // len(at)
+            if len(odd := sizes[stretch][is_odd[stretch]]):
+                more = max(round(odd.sum() / sound.mean()), 1) - len(odd)
+                at = np.flatnonzero((layers >= stretch[0]) & (layers <= stretch[-1]))
+                layers[layers > stretch[-1]] += more
+                layers[at] = stretch[0] + np.arange(len(at)) * (len(stretch) + more) // len(at)
