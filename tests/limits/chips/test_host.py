@@ -68,6 +68,23 @@ def test_the_cpu_is_measured_once_unless_asked_again(readings):
     assert readings == [2048, 64, 2048, 64]
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: b"",
+        lambda text: bytes(len(text)),
+        lambda text: text.replace(b"= 0.04", b"= 0.84"),
+        lambda text: text.partition(b"\n")[2],
+    ],
+    ids=["emptied", "zeroed", "a flipped bit", "of an earlier release"],
+)
+def test_a_measurement_that_is_damaged_or_outdated_is_made_again(readings, tmp_path, damage):
+    host_chip()
+    [path] = tmp_path.rglob("*.toml")
+    path.write_bytes(damage(path.read_bytes()))
+    assert (host_chip().memory_bytes_per_s, readings) == (4e10, [2048, 2048])
+
+
 def test_a_size_that_the_system_does_not_tell_is_called_an_estimate(readings, monkeypatch):
     monkeypatch.delattr("os.sysconf")
     assert "memory_gib" in host_chip().estimates

@@ -1,6 +1,7 @@
 """Chip files: the built-in ones, users' own, and the one that holds this CPU's measurement."""
 
 import difflib
+import hashlib
 import re
 import tomllib
 from collections.abc import Callable, Iterator
@@ -97,14 +98,26 @@ def _measured_once(path: Path, measure: Callable[[], Chip]) -> Chip:
     path.parent.mkdir(parents=True, exist_ok=True)
     # Two measurements at once would each see half the machine.
     with FileLock(path.with_name("lock")):
-        if not path.exists():
+        if not _is_current(path):
+            text = chip_to_toml(measure()).encode()
             with replacing(path) as partial:
-                partial.write_text(chip_to_toml(measure()), "utf-8")
+                partial.write_bytes(_seal_of(text) + b"\n" + text)
         return read_chip(path)
 
 
 def host_is_measured() -> bool:
-    return _host_file().exists()
+    return _is_current(_host_file())
+
+
+def _is_current(path: Path) -> bool:
+    """Not if it is damaged, or if it was measured in another way."""
+    seal, _, text = (path.read_bytes() if path.exists() else b"").partition(b"\n")
+    return seal == _seal_of(text)
+
+
+def _seal_of(text: bytes) -> bytes:
+    method = (Path(__file__).with_name(name).read_bytes() for name in ("host.py", "probes.py"))
+    return b"# " + hashlib.sha256(b"".join((*method, text))).hexdigest().encode()
 
 
 def _host_file(reading: str = "memory") -> Path:

@@ -36,6 +36,7 @@ def measure_host() -> Chip:
         dtype: max((factor for name, factor in factors.items() if name in features), default=1)
         for dtype, factors in _SPEEDUPS.items()
     }
+    alone = " or, if that is more, on one times the threads" * probes.may_be_moved_apart(threads)
     scaled = f"{ESTIMATE}: the fp32 rate times the most that this CPU's instruction set can add"
     return Chip(
         name=HOST,
@@ -48,7 +49,7 @@ def measure_host() -> Chip:
         cache_mib=sizes["cache_mib"],
         sources={
             "peak_tflops": "measured: multiply-adds in registers on one core, times the cores",
-            "memory_tb_per_s": "measured: a streaming read, on every thread",
+            "memory_tb_per_s": f"measured: a streaming read, on every thread{alone}",
             **dict.fromkeys(("cores", *told), "the operating system"),
             **{name: f"{ESTIMATE}: a usual size" for name, size in told.items() if not size},
             **{f"peak_tflops.{dtype}": scaled for dtype in speedups if speedups[dtype] != 1},
