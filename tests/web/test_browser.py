@@ -3,6 +3,7 @@ import re
 
 import pytest
 from playwright.sync_api import expect
+from support.kineto import Kineto
 from support.limits import toy_model
 from support.pages import card, fact, link, settled, tile
 from support.runs import write_benchmark
@@ -392,6 +393,58 @@ def test_a_refused_layout_keeps_its_field_and_stays_behind(page, recording):
     expect(page.get_by_role("alert")).to_contain_text("--tp")
     expect(page.get_by_label("TP")).to_have_value("2")
     expect(link(page, "Steps")).to_have_attribute("href", "/steps")
+
+
+def hold_back_the_next_overview(page):
+    page.route("**/api/overview*", lambda route: None, times=1)
+
+
+def test_a_refused_layout_leaves_the_chip_that_was_picked_before(page, recording):
+    page.expected_errors.append("400")
+    page.goto(f"{recording}/overview?chip=h100")
+    page.get_by_label("TP").fill("2")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("--tp")
+    expect(link(page, "Steps")).to_have_attribute("href", "/steps?chip=h100")
+    hold_back_the_next_overview(page)
+    page.get_by_label("TP").fill("3")
+    link(page, "Steps").click()
+    expect(page).to_have_url(f"{recording}/steps?chip=h100&tp=3")
+
+
+def test_a_choice_goes_along_with_a_click_that_does_not_wait_for_it(page, recording):
+    page.goto(f"{recording}/overview")
+    expect(card(page, "Where the time went")).to_be_visible()
+    hold_back_the_next_overview(page)
+    page.select_option("#chip", "h100")
+    with page.expect_download() as saved:
+        link(page, "Save as HTML").click()
+    assert "h100" in saved.value.path().read_text()
+    link(page, "Steps").click()
+    expect(page).to_have_url(f"{recording}/steps?chip=h100")
+
+
+def test_a_slow_click_outlasts_the_answer_to_what_was_typed(page, compared):
+    page.goto(f"{compared}/planner")
+    page.get_by_label("K", exact=True).fill("512")
+    page.get_by_title(re.compile("^m 4, batch 64:")).hover()
+    with page.expect_response("**/api/*k=512*"):
+        page.mouse.down()
+    page.wait_for_timeout(300)
+    page.mouse.up()
+    expect(page).to_have_url(re.compile(r"(?=.*k=512)(?=.*m=4\b)(?=.*batch_a=64)"))
+
+
+def test_the_overview_shows_where_long_names_differ(page, tmp_path):
+    trace = Kineto()
+    for number, tile_size in enumerate(("32x16", "64x16")):
+        name = f"Cijk_{'Alik_Bljk_' * 9}MT{tile_size}{'_LDSB1' * 50}"
+        trace.kernel(name, 100 * number + 10, 50 - number, at=100 * number)
+    with running(workspace_of(trace.save(tmp_path / "t.json"))) as url:
+        page.goto(url)
+        names = card(page, "Top operators").locator("td:first-child")
+        starts = [re.compile(f"^Cijk_Alik_…ik_Bljk_MT{size}x16") for size in (32, 64)]
+        expect(names).to_have_text(starts)
 
 
 def test_tokens_neither_cut_a_text_in_silence_nor_bring_the_example_back(page, compared):

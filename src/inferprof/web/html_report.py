@@ -1,9 +1,10 @@
 """The report as HTML: the viewer's Overview, and one page that stands alone."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import islice
+from itertools import islice, takewhile
+from operator import eq
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 Report = Mapping[str, Any]
 
 _ROWS = 30
+_KEPT = 10
+"""Characters of a long name, at its start and before it parts from another."""
 _SHARES = ("share", "efficiency", "mfu", "mbu")
 _PAGE_BY_COMMAND = {
     **dict.fromkeys(("ops", "calls"), "operators"),
@@ -95,6 +98,7 @@ def _templates() -> "jinja2.Environment":
         "serving": serving,
         "of_recorded_time": of_recorded_time,
         "setting_sentences": setting_sentences,
+        "told_apart": _told_apart,
         "verdict_sentences": verdict_sentences,
     }
     return environment
@@ -115,6 +119,15 @@ def _cell(column: str, value: Any) -> str:
     if column.endswith(("_us", "_ms")):
         return _duration(value * (1000 if column.endswith("_ms") else 1))
     return f"{value:,.1f}".removesuffix(".0")
+
+
+def _told_apart(name: str, others: Iterable[str | None]) -> str:
+    """A cell shows only a name's start, so what it shares with the most alike other gives way."""
+    alike = (takewhile(bool, map(eq, name, each)) for each in others if each and each != name)
+    shared = max(map(sum, alike), default=0)
+    if shared <= 2 * _KEPT or len(name) <= 3 * _KEPT:
+        return name
+    return f"{name[:_KEPT]}\N{HORIZONTAL ELLIPSIS}{name[shared - _KEPT :]}"
 
 
 def _link(view: Mapping[str, Any], finding: int) -> str:

@@ -2,6 +2,7 @@
 
 const SETUP = ["chip", "model", "tp", "dp", "ep", "pp"];
 let refusedSetup = null;
+let acceptedSetup = {};
 
 /** Stands for a field that the user emptied, where leaving it out would bring back its default. */
 export const EMPTIED = Symbol();
@@ -29,27 +30,33 @@ export function picked(...names) {
 }
 
 /** The chip and model that were picked go along to every page and every request. */
-export const withSetup = (values) => query({ ...picked(...SETUP), ...values });
+export const currentSetup = () => picked(...SETUP);
+export const withSetup = (values) => query({ ...currentSetup(), ...values });
 
 export const hasSetup = () => withSetup({}) !== "";
 
-/** The server refused what is picked now, so links to other pages leave it behind. */
-export const refuseSetup = () => (refusedSetup = withSetup({}));
+export const acceptSetup = (setup) => (acceptedSetup = setup);
+
+/** The server refused it, so links to other pages keep what it last accepted. */
+export const refuseSetup = (setup) => (refusedSetup = query(setup));
 
 export function to(page, values = {}) {
   const isRefused = refusedSetup !== null && withSetup({}) === refusedSetup;
-  return `/${page}${isRefused ? query(values) : withSetup(values)}`;
+  return `/${page}${isRefused ? query({ ...acceptedSetup, ...values }) : withSetup(values)}`;
 }
 
-/** A link that was drawn at the address `drawnAt`, with whatever has changed since then. */
+/**
+ * A link that was drawn at the address `drawnAt`, with whatever has changed since then. Only the
+ * setup goes along to another page.
+ */
 export function rebased(href, drawnAt) {
   const [link, before] = [href, drawnAt].map((each) => new URL(each, location));
-  if (link.pathname !== location.pathname || before.pathname !== location.pathname) return href;
+  const stays = link.pathname === location.pathname && before.pathname === location.pathname;
   const now = parameters();
-  for (const name of new Set([...now.keys(), ...before.searchParams.keys()])) {
-    if (name === "event") continue;
-    if (`${link.searchParams.getAll(name)}` !== `${before.searchParams.getAll(name)}`) continue;
-    if (`${now.getAll(name)}` === `${before.searchParams.getAll(name)}`) continue;
+  for (const name of stays ? new Set([...now.keys(), ...before.searchParams.keys()]) : SETUP) {
+    const [linked, old] = [link, before].map((each) => `${each.searchParams.getAll(name)}`);
+    const isOwn = linked !== old && (stays || linked !== `${acceptedSetup[name] ?? ""}`);
+    if (name === "event" || isOwn || `${now.getAll(name)}` === old) continue;
     link.searchParams.delete(name);
     for (const each of now.getAll(name)) link.searchParams.append(name, each);
   }

@@ -22,6 +22,7 @@ const CAPTURE_PAGES = {
 };
 const TOOLS = ["predict", "planner", "tokens"];
 const LONGEST_WAIT_FOR_PLOTLY_MS = 750;
+const LONGEST_CLICK_MS = 1500;
 
 const [nav, main, aside] = ["nav", "main", "aside"].map((tag) => document.querySelector(tag));
 // Nothing answers a click while Plotly starts, so the first page waits for it, but not for a slow
@@ -36,6 +37,7 @@ let shown = null;
 let drawnAt = null; // Zooming changes what is shown, but not the links that were drawn.
 let outdated = false;
 let newest = 0;
+let clickEnded = null;
 
 function showNavigation() {
   const link = (page, needs = CAPTURE_PAGES[page]) =>
@@ -80,6 +82,7 @@ async function show() {
     event && details(event),
     plotlyStarted,
   ]);
+  await clickEnded;
   if (turn !== newest) return;
   aside.hidden = !panel;
   fill(aside, panel);
@@ -119,11 +122,23 @@ function replaceView(content, address) {
   successor?.focus({ preventScroll: true });
 }
 
+/** A press commits the field that was typed in, and redrawing now would lose the click. */
+function beginClick({ target }) {
+  if (target.closest("select")) return; // Its list takes the release.
+  clickEnded = new Promise((done) => {
+    addEventListener("pointerup", () => setTimeout(done), { once: true, capture: true });
+    setTimeout(done, LONGEST_CLICK_MS);
+  });
+}
+
 function followLink(event) {
-  const link = event.target.closest("a[href]:not([download])");
-  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  const link = event.target.closest("a[href^='/']");
+  if (!link) return;
+  const href = rebased(link.getAttribute("href"), drawnAt ?? viewAddress());
+  const isForTheBrowser = link.hasAttribute("download") || event.ctrlKey || event.metaKey;
+  if (isForTheBrowser || event.shiftKey) return void (link.href = href);
   event.preventDefault();
-  go(rebased(link.getAttribute("href"), drawnAt ?? viewAddress()));
+  go(href);
 }
 
 function redraw() {
@@ -144,6 +159,7 @@ if (localStorage.theme) root.dataset.theme = localStorage.theme;
 document.getElementById("capture").textContent = capture.title;
 document.getElementById("theme").addEventListener("click", switchTheme);
 darkSystem.addEventListener("change", redraw);
+addEventListener("pointerdown", beginClick, { capture: true });
 addEventListener("click", followLink);
 addEventListener("keydown", (event) => event.key === "Escape" && closeDetails());
 addEventListener("navigated", show);

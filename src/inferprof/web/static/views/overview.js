@@ -1,21 +1,23 @@
 // The report, which the server renders, and the pickers for what its limits assume.
 
-import { hasSetup, refuseSetup, to } from "../address.js";
+import { acceptSetup, currentSetup, hasSetup, refuseSetup, to } from "../address.js";
 import { apiUrl, get } from "../api.js";
 import { atEnd, el, problem, row } from "../dom.js";
 import { downloadLink } from "../download.js";
 import { targetPickers } from "../parts/target-pickers.js";
 
 export default async function overview(_, capture) {
+  const setup = currentSetup();
   const found = await get("overview").catch((error) => error);
   const refused = found instanceof Error;
   const save = el("a.button", { href: apiUrl("report.html"), download: "" }, "Save as HTML");
   const pickers = targetPickers(capture, refused ? null : found);
   const head = row(el("h1", "Overview"), atEnd(pickers, !refused && save));
   if (refused) {
-    refuseSetup();
+    refuseSetup(setup);
     return [head, el("section.card", problem(found))];
   }
+  acceptSetup(setup);
   if (capture.kernels && hasSetup()) {
     // Nothing is kept for another target yet, and the report links to the Model page first.
     import("./model.js").then(({ fetchAhead }) => fetchAhead(capture)).catch(() => {});
