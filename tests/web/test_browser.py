@@ -360,12 +360,13 @@ def test_the_next_choice_is_prepared_for(page, compared):
 def test_the_model_page_for_another_chip_is_fetched_while_its_report_is_read(page, compared):
     asked = []
     page.on("request", lambda request: asked.append(request.url))
-    with page.expect_response("**/api/kernels-ready*") as prepared:
+    with page.expect_response("**/api/modules*by=layer*"):
         page.goto(f"{compared}/overview?chip=h200")
-    assert (prepared.value.ok, sum("/api/modules" in url for url in asked)) == (True, 2)
-    page.locator("#to-model").click()
-    expect(page.get_by_role("heading", name="Model", exact=True)).to_be_visible()
     assert sum("/api/modules" in url for url in asked) == 2
+    with page.expect_response("**/api/kernels-ready*") as prepared:
+        page.locator("#to-model").click()
+    expect(page.get_by_role("heading", name="Model", exact=True)).to_be_visible()
+    assert (prepared.value.ok, sum("/api/modules" in url for url in asked)) == (True, 2)
 
 
 def test_a_wide_table_fits_a_laptop_and_shows_the_rest_on_request(page, compared):

@@ -1,6 +1,6 @@
 // Where in the model a step's time goes, layer by layer, and how fast each part could be.
 
-import { isOn, picked, to } from "../address.js";
+import { hasSetup, isOn, picked, to } from "../address.js";
 import { apiUrl, get, getReady } from "../api.js";
 import { checkbox, choice, entry, narrowing, tabs } from "../controls.js";
 import { around } from "../details.js";
@@ -12,13 +12,12 @@ const usualPhase = (phases) => (phases.includes("decode") ? "decode" : phases[0]
 const tables = (wanted) =>
   Promise.all(["module", "layer"].map((by) => get("modules", { ...wanted, by })));
 
-/** Asks for what this page opens with and leads to, so that it is there by the time of the click. */
+/** Asks for what this page opens with, so that it is there by the time of the click. */
 export async function fetchAhead(capture) {
   const phase = usualPhase(Object.keys((await get("model")).examples));
   const wanted = { phase: capture.steps ? phase : null, alone: !capture.baseline };
   await getReady(["modules"], { ...wanted, by: "module" });
   await getReady(["modules"], { ...wanted, by: "layer" });
-  await getReady(["kernels-ready"]);
 }
 
 export default async function model(parameters, capture) {
@@ -46,6 +45,7 @@ export default async function model(parameters, capture) {
   const wanted = { ...selection, alone: !compares };
   const found = await tables(wanted).catch((error) => error);
   if (found instanceof Error) return [head, el("section.card", problem(found))];
+  if (hasSetup()) getReady(["kernels-ready"]); // For the pages that a cell leads to.
   const isCell = (each) => each.layer != null && (each.count || each.diff_total_us != null);
   const [modules, cells] = [found[0], found[1].filter(isCell)];
   const csv = (by) =>
