@@ -396,8 +396,14 @@ def test_a_refused_layout_keeps_its_field_and_stays_behind(page, recording):
     expect(link(page, "Steps")).to_have_attribute("href", "/steps")
 
 
-def hold_back_the_next_overview(page):
-    page.route("**/api/overview*", lambda route: None, times=1)
+def hold_back_overviews(page):
+    """Until the next page is loaded. A route would outlast the test, as tests share the tab."""
+    page.evaluate(
+        """() => {
+            const ask = fetch;
+            fetch = (url) => (url.startsWith("/api/overview") ? new Promise(() => {}) : ask(url));
+        }"""
+    )
 
 
 def test_a_refused_layout_leaves_the_chip_that_was_picked_before(page, recording):
@@ -407,7 +413,7 @@ def test_a_refused_layout_leaves_the_chip_that_was_picked_before(page, recording
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("--tp")
     expect(link(page, "Steps")).to_have_attribute("href", "/steps?chip=h100")
-    hold_back_the_next_overview(page)
+    hold_back_overviews(page)
     page.get_by_label("TP").fill("3")
     link(page, "Steps").click()
     expect(page).to_have_url(f"{recording}/steps?chip=h100&tp=3")
@@ -416,7 +422,7 @@ def test_a_refused_layout_leaves_the_chip_that_was_picked_before(page, recording
 def test_a_choice_goes_along_with_a_click_that_does_not_wait_for_it(page, recording):
     page.goto(f"{recording}/overview")
     expect(card(page, "Where the time went")).to_be_visible()
-    hold_back_the_next_overview(page)
+    hold_back_overviews(page)
     page.select_option("#chip", "h100")
     with page.expect_download() as saved:
         link(page, "Save as HTML").click()
