@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from inferprof.limits.chips import host, load_chip, probes
@@ -42,6 +44,18 @@ def test_cores_that_may_be_moved_apart_each_read_as_one_alone(monkeypatch, movab
     monkeypatch.setattr(probes, "may_be_moved_apart", lambda _: movable)
     monkeypatch.setattr(probes, "_read_rate", lambda own, *_: {1: 46e9, 2: 58e9}[len(own)])
     assert probes.read_bytes_per_s(2, MIB) == rate
+
+
+def test_one_core_also_reads_while_a_neighbour_is_kept_off_the_others(monkeypatch):
+    cores = os.sched_getaffinity(0)
+    monkeypatch.setattr(probes, "may_be_moved_apart", lambda _: True)
+    monkeypatch.setattr(
+        probes,
+        "_read_rate",
+        lambda own, *_: 46e9 if len(os.sched_getaffinity(0)) == len(own) == 1 else 28e9,
+    )
+    assert probes.read_bytes_per_s(2, MIB) == 2 * 46e9
+    assert os.sched_getaffinity(0) == cores
 
 
 def test_a_busy_spell_does_not_count_and_hyperthreads_are_one_core(readings, monkeypatch, tmp_path):

@@ -21,7 +21,7 @@ _SPEEDUPS = {
 
 
 def measure_host() -> Chip:
-    """The CPUs that this process may use. It takes about a second."""
+    """The CPUs that this process may use. It takes a few seconds."""
     from inferprof.limits.chips import probes
 
     model, threads = cpu_model(), usable_cores()

@@ -4,12 +4,14 @@ The loops are LLVM IR, so that no compiler's choices stand between them and the 
 """
 
 import ctypes
+import hashlib
 import math
+import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from threading import Barrier
+from contextlib import contextmanager, nullcontext
+from threading import Barrier, Event
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -19,6 +21,7 @@ from inferprof.system.resources import cpu_fact
 
 _PASSES = 12
 _FEW_CORES = 4
+_HOLDERS, _HELD_BYTES = 3, 2**18
 _BURSTS = 200
 _BURST_STEPS = 100_000
 _CHAIN_CYCLES = 8
@@ -88,10 +91,11 @@ def read_bytes_per_s(threads: int, total_bytes: int) -> float:
     with ThreadPoolExecutor(threads) as pool:  # each thread's pages land near it
         buffers = list(pool.map(np.ones, [lines * _LINE_BYTES // 8] * threads))
     addresses = [buffer.ctypes.data for buffer in buffers]
-    groups = [addresses, addresses[:1]] if may_be_moved_apart(threads) else [addresses]
-    return max(
-        _read_rate(own, lines, *way) * threads / len(own) for own in groups for way in _WAYS_TO_READ
-    )
+    rates = [_read_rate(addresses, lines, *way) for way in _WAYS_TO_READ]
+    for others in (nullcontext, _other_cores_held) if may_be_moved_apart(threads) else ():
+        with others():
+            rates += [threads * _read_rate(addresses[:1], lines, *way) for way in _WAYS_TO_READ]
+    return max(rates)
 
 
 def may_be_moved_apart(threads: int) -> bool:
@@ -100,6 +104,27 @@ def may_be_moved_apart(threads: int) -> bool:
     Each then reads as fast as one does alone.
     """
     return 1 < threads <= _FEW_CORES and "hypervisor" in cpu_fact("flags")
+
+
+@contextmanager
+def _other_cores_held() -> Iterator[None]:
+    """Keeps this thread to one core, and other programs mostly off the rest and so off the link."""
+    own, *others = cores = os.sched_getaffinity(0)
+    done, block = Event(), bytes(_HELD_BYTES)
+
+    def hold(core: int) -> None:
+        os.sched_setaffinity(0, {core})
+        while not done.is_set():
+            hashlib.sha256(block)  # It needs neither memory nor Python's lock.
+
+    with ThreadPoolExecutor(_HOLDERS * len(cores)) as pool:
+        try:
+            pool.map(hold, others * _HOLDERS)
+            os.sched_setaffinity(0, {own})
+            yield
+        finally:
+            done.set()
+            os.sched_setaffinity(0, cores)
 
 
 def _read_rate(addresses: list[int], lines: int, streams: int, lines_ahead: int) -> float:
