@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 Report = Mapping[str, Any]
 
 _ROWS = 30
+_NARROWEST_CELL_CHARACTERS = 26
 _KEPT = 10
 """Characters of a long name, at its start and before it parts from another."""
 _SHARES = ("share", "efficiency", "mfu", "mbu")
@@ -125,7 +126,7 @@ def _told_apart(name: str, others: Iterable[str | None]) -> str:
     """A cell shows only a name's start, so what it shares with the most alike other gives way."""
     alike = (takewhile(bool, map(eq, name, each)) for each in others if each and each != name)
     shared = max(map(sum, alike), default=0)
-    if shared <= 2 * _KEPT or len(name) <= 3 * _KEPT:
+    if shared < _NARROWEST_CELL_CHARACTERS:
         return name
     return f"{name[:_KEPT]}\N{HORIZONTAL ELLIPSIS}{name[shared - _KEPT :]}"
 

@@ -29,10 +29,8 @@ def misnamed(
     if not (_may_be_misnamed(kernels) and _may_be_misnamed(kernels := _with_whole_blocks(kernels))):
         return np.zeros(len(step), bool)
     small_ns, swollen = _longest_small(kernels)
-    wrong, is_recurrent = (
-        np.zeros_like(swollen),
-        kernels.holding(module == CODES["linear_attention"]),
-    )
+    is_recurrent = kernels.holding(module == CODES["linear_attention"])
+    wrong = np.zeros_like(swollen)
     for code, kind in product(_STEADY, (is_recurrent, ~is_recurrent)):
         own_ns = np.bincount(*kernels.among(module == code), wrong.size).reshape(wrong.shape) * kind
         usual_ns = np.sort(own_ns)[:, [-_FEWEST_LAYERS]]
