@@ -306,12 +306,7 @@ def test_experts_may_take_anything_from_skewed_to_uniform_routing(target, tmp_pa
 
 
 def test_durations_under_the_wrong_names_are_replaced_by_those_of_sound_layers(tmp_path):
-    lengths = [length for *_, length in DENSE]
-    shifted = [
-        (name, module, length)
-        for (name, module, _), length in zip(DENSE, lengths[1:] + lengths[:1], strict=True)
-    ]
-    path = write_replays(tmp_path / "t.json", [numbered([shifted] * 6 + [DENSE] * 4)], MARK)
+    path = write_replays(tmp_path / "t.json", [numbered([astray(DENSE)] * 6 + [DENSE] * 4)], MARK)
     profile = inferprof.open(path)
     rows = {row["module"]: row for row in profile.modules()}
     assert "misnamed_kernels" in codes(profile)

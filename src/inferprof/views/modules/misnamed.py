@@ -4,8 +4,6 @@ Some ROCm profilers do that in graph replays. The names then still form layers, 
 as long as a matmul and the matmul as little as a norm, while the step's other layers are sound.
 """
 
-from itertools import product
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -31,10 +29,11 @@ def misnamed(
     small_ns, swollen = _longest_small(kernels)
     is_recurrent = kernels.holding(module == CODES["linear_attention"])
     wrong = np.zeros_like(swollen)
-    for code, kind in product(_STEADY, (is_recurrent, ~is_recurrent)):
-        own_ns = np.bincount(*kernels.among(module == code), wrong.size).reshape(wrong.shape) * kind
-        usual_ns = np.sort(own_ns)[:, [-_FEWEST_LAYERS]]
-        wrong |= swollen & (own_ns > 0) & (_FACTOR * own_ns < usual_ns) & (own_ns < small_ns)
+    for code in _STEADY:
+        all_ns = np.bincount(*kernels.among(module == code), wrong.size).reshape(wrong.shape)
+        for own_ns in (all_ns * is_recurrent, all_ns * ~is_recurrent):
+            usual_ns = np.sort(own_ns)[:, [-_FEWEST_LAYERS]]
+            wrong |= swollen & (own_ns > 0) & (_FACTOR * own_ns < usual_ns) & (own_ns < small_ns)
     wrong &= wrong.sum(axis=1, keepdims=True) >= _FEWEST_LAYERS
     # The names go astray, and come right again, somewhere within the neighbouring layers.
     doubted = wrong.copy()
