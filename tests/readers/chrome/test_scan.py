@@ -62,7 +62,7 @@ def test_damage_in_one_place_costs_at_most_the_events_that_it_touches(at, length
     assert sum(len(shelf.table) for shelf in parser.events().shelves) >= 8
 
 
-@given(st.sampled_from(["]", "],", " ]\n"]), st.integers(1, 400))
+@given(st.sampled_from(["]", "],", " ]\n", "]]", "]},", "]\n}\n"]), st.integers(1, 400))
 def test_a_stray_bracket_between_events_does_not_end_them(stray, size):
     events = [{"ph": "X", "name": f"k{place}"} for place in range(8)]
     text = json.dumps(events[:3])[1:-1] + stray + json.dumps(events[3:])[1:] + "}"
@@ -131,6 +131,26 @@ def test_a_bare_array_need_not_be_closed(tmp_path, ending):
     (tmp_path / "t.json").write_text(json.dumps(five_kernels().events)[:-1] + ending)
     profile = inferprof.open(tmp_path)
     assert picked(profile.ranks(), "kernels") == [(5,)]
+    assert not {"file_cut", "events_lost"} & codes(profile).keys()
+
+
+@pytest.mark.parametrize("segment_bytes", [1, segments.SEGMENT_BYTES])
+@pytest.mark.parametrize("compiles_from", [1, 2**62])
+@pytest.mark.parametrize("is_bare", [False, True])
+def test_of_traces_joined_in_one_file_only_the_first_is_read(
+    tmp_path, monkeypatch, segment_bytes, compiles_from, is_bare
+):
+    monkeypatch.setattr(segments, "SEGMENT_BYTES", segment_bytes)
+    monkeypatch.setattr(staging, "_BYTES_WORTH_COMPILING", compiles_from)
+    second = Kineto()
+    for place in range(4000):
+        second.kernel("k" * 1000, place, 0.5)
+    traces = five_kernels(), second
+    texts = [json.dumps(each.events) if is_bare else each.text() for each in traces]
+    (tmp_path / "t.json").write_text("\n".join(texts))
+    profile = inferprof.open(tmp_path)
+    assert picked(profile.ranks(), "kernels", "busy_us") == [(5, 5)]
+    assert codes(profile)["traces_joined"] == 1
     assert not {"file_cut", "events_lost"} & codes(profile).keys()
 
 

@@ -13,7 +13,7 @@ _BEFORE_EVENT = rf'(?=\{{\s*"(?:{_EVENT_KEYS})"\s*:)'
 BETWEEN_EVENTS = re.compile(rf"\}}\s*,\s*{_BEFORE_EVENT}")
 
 _SEPARATOR = re.compile(r"[\s,]*")
-_STRAY_BRACKET = re.compile(rf"\][\s,]*{_BEFORE_EVENT}")
+_STRAY_BRACKET = re.compile(rf"\][\]}}\s,]*{_BEFORE_EVENT}")
 _NO_VALUE = re.compile(r'("\s*:)\s*(?:N/A|-?(?:nan|inf)\w*)?(?=\s*[,}])', re.IGNORECASE)
 _NAME = re.compile(
     r'("name"\s*:\s*")(.*?)("\s*,\s*"(?:ph|cat|pid|tid|ts|dur|args)"\s*:)', re.DOTALL

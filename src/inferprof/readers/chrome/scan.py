@@ -95,6 +95,12 @@ def _report_damage(file: File, header: bytes, remarks: Remarks, part: Part) -> N
             "so totals are too low and gaps may not be idle time."
         )
         part.warn("file_cut", message, 1)
+    if remarks.has_another_trace:
+        message = (
+            f"{file.name} holds several traces, one after another, and only the first was read. "
+            "Give them as separate files."
+        )
+        part.warn("traces_joined", message, 1)
     if lost := remarks.lost + sum(text.count(b'"ph"') for text in remarks.after_array):
         part.warn("events_lost", f"Unreadable events left out of {file.name}: {lost:,}.", lost)
     if mended := remarks.repaired:

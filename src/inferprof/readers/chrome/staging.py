@@ -1,5 +1,6 @@
 """Parses the segments of a trace, on several threads if it is large."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _BYTES_WORTH_COMPILING = 16 * 2**20
 """Of all the traces that a process reads."""
+_END_BEFORE_ANOTHER = re.compile(rb'(?:\A\]|\})(?=\s*(?:\xef\xbb\xbf)?(?:\[|\{\s*"))')
 _bytes_met: dict[Path, int] = {}
 
 _Parsed = tuple[columns.Events, Cutter | None]
@@ -32,6 +34,7 @@ class Remarks:
     short_frames: int = 0
     after_array: list[bytes] = field(default_factory=list)
     """Empty if the array never closes."""
+    has_another_trace: bool = False
 
 
 def expect(files: Iterable[File]) -> None:
@@ -53,9 +56,19 @@ def stage(first: bytes, fill: Fill, shortest_frame_us: int, events: Spool, threa
         if cutter:
             remarks.repaired += cutter.repaired
             remarks.lost += cutter.lost
-            remarks.after_array += [] if cutter.after_array is None else [cutter.after_array]
+        if cutter and cutter.after_array is not None:
+            own = _before_another_trace(cutter.after_array)
+            remarks.after_array.append(own or cutter.after_array)
+            if own:
+                remarks.has_another_trace = True
+                break  # Its events would be taken for those of this rank, on this clock.
     remarks.short_frames += thinning.frames if thinning else 0
     return remarks
+
+
+def _before_another_trace(after_array: bytes) -> bytes | None:
+    end = _END_BEFORE_ANOTHER.search(after_array)
+    return after_array[: end.end()] if end and after_array.find(b'"ph"', end.end()) >= 0 else None
 
 
 def compiled_automaton() -> "Automaton | None":
