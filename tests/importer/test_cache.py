@@ -1,5 +1,6 @@
 import errno
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -10,11 +11,12 @@ import pytest
 from support.kineto import Kineto, picked
 
 import inferprof
-from inferprof.capture import cache, database
+from inferprof.capture import cache, checksums, database
 from inferprof.capture.writer import TableWriter
 from inferprof.engine.demo import SHIPPED_RECORDING
 from inferprof.readers.chrome import dialects
 
+TOTAL_NS = "SELECT sum(duration_ns) FROM kernels"
 KILLED_BEFORE_PUBLISHING = """
 import os, sys, inferprof
 from inferprof.capture import cache
@@ -179,6 +181,37 @@ def test_a_large_table_is_checked_when_it_is_read(cli, tmp_path, cache_folder, m
     with pytest.raises(inferprof.InputError, match="Open the capture again"):
         list(inferprof.open(trace).calls())
     assert [row["duration_us"] for row in inferprof.open(trace).calls()] == [5]
+
+
+@pytest.fixture
+def overwritten(tmp_path, cache_folder, monkeypatch):
+    """A trace with a kernel of 5 us, and a profile of it whose cache now says 7."""
+    with monkeypatch.context() as patch:
+        patch.setenv("INFERPROF_CACHE", str(tmp_path / "other"))
+        inferprof.open(save(tmp_path, 0, 7))
+    monkeypatch.setattr(database, "SMALL_BYTES", 0)
+    profile = inferprof.open(trace := save(tmp_path, 0, 5))
+    assert profile._views.value(TOTAL_NS) == 5000
+    theirs, ours = (next(each.rglob("kernels*")) for each in (tmp_path / "other", cache_folder))
+    shutil.copyfile(theirs, ours)
+    return trace, profile
+
+
+def test_a_file_that_is_overwritten_in_use_is_refused_from_then_on(overwritten, monkeypatch):
+    monkeypatch.setattr(checksums, "_SECONDS_BETWEEN_LOOKS", 0)
+    trace, profile = overwritten
+    for _ in range(2):
+        with pytest.raises(inferprof.InputError, match="overwritten while in use"):
+            profile.report()
+    assert inferprof.open(trace).report()["time"]["busy_us"] == 5
+
+
+def test_what_was_worked_out_of_an_overwritten_file_is_not_kept(overwritten, monkeypatch):
+    monkeypatch.setattr(checksums, "_SECONDS_BETWEEN_LOOKS", math.inf)
+    trace, profile = overwritten
+    assert profile._views.value(profile._views.stored(TOTAL_NS)) == 7000
+    later = inferprof.open(trace)._views
+    assert later.value(later.stored(TOTAL_NS)) == 5000
 
 
 def test_what_one_chip_worked_out_of_a_large_capture_holds_for_another(tmp_path, monkeypatch):

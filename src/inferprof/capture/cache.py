@@ -6,29 +6,24 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache as memoised
-from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import duckdb
-from isal import isal_zlib
 
 import inferprof
+from inferprof.capture.checksums import REMEDY, checksums_of, damaged
 from inferprof.errors import DamagedCacheError, InputError
 from inferprof.system.paths import cache_folder
-from inferprof.system.resources import usable_cores
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 PACKAGE = Path(__file__).parents[1]
 _CODE_SUFFIXES = (".py", ".sql", ".toml", ".html")
-# Few enough to stay in the CPU's cache between the reading and the checksum.
-_CHECKED_BYTES = 2**18
 LARGE_BYTES = 2**24
 """Less than this is checked in a few milliseconds."""
 
@@ -81,31 +76,21 @@ def find_to_query(key: str) -> Entry | None:
     """As `find`, but large tables are left to `require_intact`, as many commands read none."""
     if entry := _listed(folder_of(key)):
         small = (each for each in entry.files.values() if _bytes_of(each) < LARGE_BYTES)
-        return None if _damaged(entry, [*chain(*small)]) else entry
+        return None if damaged(entry.checksums, [*chain(*small)]) else entry
     return None
 
 
 def require_intact(entry: Entry, table: str) -> None:
     """Other queries may be reading the entry, so it is not built again here."""
-    for path in _damaged(entry, entry.files.get(table, [])):
+    for path in damaged(entry.checksums, entry.files.get(table, [])):
         path.unlink(missing_ok=True)
-        raise DamagedCacheError(
-            f"The cached table of {table} is damaged or gone. Open the capture again, "
-            "or repeat the command, and it is imported anew."
-        )
+        raise DamagedCacheError(f"The cached table of {table} is damaged or gone. {REMEDY}")
 
 
-def _find(folder: Path) -> Entry | None:
-    entry = _listed(folder)
-    return None if not entry or _damaged(entry, [*entry.checksums]) else entry
-
-
-def _damaged(entry: Entry, paths: Sequence[Path]) -> Sequence[Path]:
-    try:
-        found = zip(paths, _checksums(paths), strict=True)
-    except OSError:
-        return paths
-    return [path for path, checksum in found if checksum != entry.checksums[path]]
+def _find(folder: Path, facts: Mapping[str, Any] | None = None) -> Entry | None:
+    if not (entry := _listed(folder)) or facts not in (None, entry.facts):
+        return None
+    return None if damaged(entry.checksums, [*entry.checksums]) else entry
 
 
 def _bytes_of(paths: Sequence[Path]) -> int:
@@ -130,29 +115,18 @@ def _listed(folder: Path) -> Entry | None:
     return Entry(files, manifest["facts"], checksums)
 
 
-def _checksums(paths: Sequence[Path]) -> list[int]:
-    found = [path.stat() for path in paths]
-    states = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in found]
-    if sum(each.st_size for each in found) < LARGE_BYTES:
-        return list(map(_checksum_when, paths, states))
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        return list(pool.map(_checksum_when, paths, states))
+def obtain(
+    key: str,
+    build: Callable[[Path], Entry],
+    entries: Path | None = None,
+    facts: Mapping[str, Any] | None = None,
+) -> Entry:
+    """Find the entry or else build it in the empty folder given, while other processes wait.
 
-
-@lru_cache(4096)
-def _checksum_when(path: Path, state: object) -> int:
-    """Several entries list the same file, and a process reads it once."""
-    checksum = 0
-    with path.open("rb", buffering=0) as file:
-        for block in iter(partial(file.read, _CHECKED_BYTES), b""):
-            checksum = isal_zlib.crc32(block, checksum)
-    return checksum
-
-
-def obtain(key: str, build: Callable[[Path], Entry], entries: Path | None = None) -> Entry:
-    """Find the entry or else build it in the empty folder given, while other processes wait."""
+    If `facts` are given, an entry that has others is built again.
+    """
     folder = (entries or entries_folder()) / key
-    if entry := _find(folder):
+    if entry := _find(folder, facts):
         return entry
     from filelock import FileLock
 
@@ -165,7 +139,7 @@ def obtain(key: str, build: Callable[[Path], Entry], entries: Path | None = None
             "Name another folder in INFERPROF_CACHE."
         ) from error
     with lock:
-        return _find(folder) or _build(folder, build)
+        return _find(folder, facts) or _build(folder, build)
 
 
 def _build(folder: Path, build: Callable[[Path], Entry]) -> Entry:
@@ -175,7 +149,7 @@ def _build(folder: Path, build: Callable[[Path], Entry]) -> Entry:
     try:
         entry = build(folder)
         paths = list(chain(*entry.files.values()))
-        entry = replace(entry, checksums=dict(zip(paths, _checksums(paths), strict=True)))
+        entry = replace(entry, checksums=dict(zip(paths, checksums_of(paths), strict=True)))
         _publish(folder, entry)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)

@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from inferprof.capture import cache, database
+from inferprof.capture.checksums import FilesInUse
 from inferprof.system.paths import cache_folder
 from inferprof.system.resources import usable_cores
 
@@ -28,11 +29,15 @@ class Capture:
         self.origin_ns: int = entry.facts["origin_ns"]
         """The start of the capture, from which reported times count."""
         self._files = [path for files in entry.files.values() for path in files]
-        size_bytes = sum(path.stat().st_size for path in self._files)
+        found = [path.stat() for path in self._files]
+        size_bytes = sum(each.st_size for each in found)
         self.is_small = size_bytes < database.SMALL_BYTES
         self.is_large = size_bytes >= _LARGE_BYTES
         self._entries = cache.entries_folder()
         self._derived = f"derived-{cache.key_of(self._files)}"
+        # What was derived from a file that has been written to since may be wrong.
+        self._origin = {"written": cache.key_of(each.st_mtime_ns for each in found)}
+        self.in_use = FilesInUse()
 
     def connect(self) -> database.Connection:
         """An empty database that can open no file but those of `scan` and of `derive`."""
@@ -54,8 +59,9 @@ class Capture:
     def scan(self, table: str) -> str:
         """A query over a table's files."""
         cache.require_intact(self._entry, table)
-        offsets = self._entry.facts["id_offsets"].get(table, ())
-        return database.scan(table, self._entry.files.get(table, []), offsets)
+        files = self._entry.files.get(table, [])
+        self.in_use.add({path: self._entry.checksums[path] for path in files})
+        return database.scan(table, files, self._entry.facts["id_offsets"].get(table, ()))
 
     def has_files(self, table: str) -> bool:
         """If not, it has no rows."""
@@ -66,9 +72,10 @@ class Capture:
 
         def build(folder: Path) -> cache.Entry:
             write(path := folder / "rows.parquet")
-            return cache.Entry({"rows": [path]}, {})
+            return cache.Entry({"rows": [path]}, self._origin)
 
-        entry = cache.obtain(self._key_of(identity), build, self._entries)
+        entry = cache.obtain(self._key_of(identity), build, self._entries, self._origin)
+        self.in_use.add(entry.checksums)
         with suppress(OSError):  # its date of use decides what goes first when the cache is full
             os.utime(self._entries / self._derived)
         return entry.files["rows"][0]
