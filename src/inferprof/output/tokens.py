@@ -1,14 +1,15 @@
 """A text's tokens as coloured text and as tables."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
 from itertools import cycle
+from operator import attrgetter
 
 import typer
 
 from inferprof.output.report import counted
 from inferprof.output.text import printable
-from inferprof.table import Table
+from inferprof.table import Row, Table
 from inferprof.tokens.inspection import Inspection, Token, align
 
 _BACKGROUNDS = ("bright_cyan", "bright_yellow", "bright_green", "bright_magenta")
@@ -18,13 +19,17 @@ def token_rows(results: dict[str, list[Inspection]]) -> Table:
     """One row per token. The sample and the tokenizer get a column if there are several."""
     labels = ["sample"] * (len(results) > 1)
     labels += ["tokenizer"] * any(len(inspections) > 1 for inspections in results.values())
-    rows = (
-        {"sample": sample, "tokenizer": inspection.tokenizer.name, **asdict(token)}
-        for sample, inspections in results.items()
-        for inspection in inspections
-        for token in inspection.tokens
-    )
-    return Table.from_dicts(rows, [*labels, *(field.name for field in fields(Token))])
+    names = [field.name for field in fields(Token)]
+    cells_of = attrgetter(*names)
+
+    def produce() -> Iterator[Row]:
+        for sample, inspections in results.items():
+            for inspection in inspections:
+                known = {"sample": sample, "tokenizer": inspection.tokenizer.name}
+                leading = [known[label] for label in labels]
+                yield from ([*leading, *cells_of(token)] for token in inspection.tokens)
+
+    return Table([*labels, *names], produce)
 
 
 def headline(inspection: Inspection) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import zip_longest
 
 from inferprof.tokens.detokenizer import Detokenizer
@@ -64,10 +65,12 @@ def inspect_text(tokenizer: Tokenizer, text: str, *, chat: bool = False) -> Insp
     encoding = tokenizer.encoding(text, add_special_tokens=not chat)
     detokenizer = Detokenizer(tokenizer, skip_special_tokens=False)
     tokens = []
+    piece_of = cache(tokenizer.piece)
+    is_whole = cache(lambda id_: _is_whole(tokenizer.token_bytes(id_)))
     for id_, (start, end), inserted in zip(
         encoding.ids, encoding.offsets, encoding.special_tokens_mask, strict=True
     ):
-        piece, source, special = tokenizer.piece(id_), text[start:end], id_ in tokenizer.special_ids
+        piece, source, special = piece_of(id_), text[start:end], id_ in tokenizer.special_ids
         # An inserted BOS or an <unk> is not text that anyone typed.
         silent = special and piece not in source
         tokens.append(
@@ -77,7 +80,7 @@ def inspect_text(tokenizer: Tokenizer, text: str, *, chat: bool = False) -> Insp
                 text="" if inserted or silent else detokenizer.push(id_),
                 start=start,
                 end=end,
-                part_of=None if _is_whole(tokenizer.token_bytes(id_)) else source.strip(" "),
+                part_of=None if is_whole(id_) else source.strip(" "),
                 special=special,
                 added=bool(inserted) or (chat and (end <= typed.start or start >= typed.stop)),
             )
