@@ -1,5 +1,6 @@
 """SQLite inputs, read without touching them or their folder."""
 
+import os
 import shutil
 import sqlite3
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,8 @@ from inferprof.readers.base import Part
 from inferprof.readers.files import File
 
 _MAGIC = b"SQLite format 3\0"
+# Where the header has it. The largest does not fit, and is written as 1.
+_PAGE_SIZE, _LARGEST_PAGE_BYTES = slice(16, 18), 2**16
 _ROWS_PER_BATCH = 32_768
 
 
@@ -50,12 +53,24 @@ def open_database(file: File, part: Part) -> Iterator["Database"]:
             shutil.copyfile(logs[0].path, f"{copy}-wal")
             connection = sqlite3.connect(copy)
         else:
-            connection = _connect_immutable(file.plain_path(part.scratch))
+            connection = _connect_immutable(_in_whole_pages(file, part))
         connection.text_factory = lambda raw: raw.decode(errors="replace")
         with closing(connection):
             yield Database(connection, part)
     except sqlite3.DatabaseError as error:
         raise InputError(f"{file.path} is a damaged database ({error}). Export it again.") from None
+
+
+def _in_whole_pages(file: File, part: Part) -> Path:
+    """SQLite notices a page that is missing, but fills one that is cut with zeros."""
+    path = file.plain_path(part.scratch)
+    stated = int.from_bytes(file.head[_PAGE_SIZE])
+    page_bytes = stated if stated > 1 else _LARGEST_PAGE_BYTES
+    size = path.stat().st_size
+    if size > page_bytes and size % page_bytes:
+        path = Path(shutil.copyfile(path, part.scratch / f"pages-{id(file)}.db"))
+        os.truncate(path, size - size % page_bytes)
+    return path
 
 
 def _connect_immutable(path: Path) -> sqlite3.Connection:

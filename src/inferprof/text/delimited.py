@@ -51,6 +51,8 @@ class Record:
 
     line: int
     cells: tuple[str, ...]
+    open_cells: int = 0
+    """How many it has in the file, if the file ends in it without a line break."""
 
 
 def find_header(lines: Sequence[str], accepts: Callable[[set[str]], bool]) -> Header | None:
@@ -90,6 +92,7 @@ def _records(path: Path, lines: Sequence[str], header: Header) -> Iterator[Recor
     body = islice(lines, header.line, None)
     reader = csv.reader(body, delimiter=header.separator, skipinitialspace=True)
     width = len(header.titles)
+    open_line = 0 if lines[-1].endswith(("\n", "\r")) else len(lines)
     try:
         for row in reader:
             line = header.line + reader.line_num
@@ -97,7 +100,8 @@ def _records(path: Path, lines: Sequence[str], header: Header) -> Iterator[Recor
             if any(cells[width:]):
                 raise InputError(f"{path}, line {line}: more cells than the header's {width}.")
             if any(cells) and cells != header.titles:
-                yield Record(line, (cells + ("",) * width)[:width])
+                open_cells = len(cells) if line == open_line else 0
+                yield Record(line, (cells + ("",) * width)[:width], open_cells)
     except csv.Error as error:
         raise InputError(f"{path}, line {header.line + reader.line_num}: {error}.") from None
 

@@ -30,6 +30,13 @@ def timeline(path):
     return path
 
 
+def test_a_timeline_whose_array_never_closes_was_cut(tmp_path):
+    path = timeline(tmp_path / "trace_view.json")
+    assert "file_cut" not in codes(inferprof.open(path))
+    path.write_text(path.read_text().removesuffix("]"))
+    assert codes(inferprof.open(path))["file_cut"] == 1
+
+
 def test_alone_it_gives_each_kernel_and_collective_once(tmp_path):
     profile = inferprof.open(timeline(tmp_path / "renamed.json"))
     assert picked(profile.calls(kind="all"), "type", "kind", "duration_us", "step") == [

@@ -4,7 +4,8 @@ from inferprof.errors import InputError
 from inferprof.readers.ascend import describe_rank
 from inferprof.readers.ascend.header import has_step_times
 from inferprof.readers.base import Part, Source
-from inferprof.text.delimited import decimal_mark, parse_number, read_records
+from inferprof.readers.csv_files import whole_records
+from inferprof.text.delimited import decimal_mark, parse_number
 
 _MICROSECONDS = {
     "compute_ns": "computing",
@@ -18,8 +19,9 @@ _MICROSECONDS = {
 def read(source: Source, part: Part) -> None:
     part.format = "Ascend step times"
     rank, level = describe_rank(source, part)
-    path = source.files[0].plain_path(part.scratch)
-    header, records = read_records(path, has_step_times, "Computing, Communication and Free")
+    file, expected = source.files[0], "Computing, Communication and Free"
+    path = file.plain_path(part.scratch)
+    header, records = whole_records(file, path, part, has_step_times, expected)
     cells = [dict(zip(header.keys, record.cells, strict=True)) for record in records]
     mark = decimal_mark(row.get(key, "") for row in cells for key in _MICROSECONDS.values())
 
@@ -46,4 +48,4 @@ def read(source: Source, part: Part) -> None:
         part.add("devices", rank=rank, device=device, platform="ascend", level=level)
     message = "A rank has only step_trace_time.csv, so it has the vendor's totals and no kernels."
     part.note("reported_times_only", message, 1)
-    part.advance(source.files[0].size)
+    part.advance(file.size)

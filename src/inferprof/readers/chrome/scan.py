@@ -31,6 +31,14 @@ class Trace:
     outside: str
     """The text before and after the events."""
     events: Spool
+    left_open: Sequence[File]
+    """The files that are bare arrays with no end. That is how a trace is written as it goes."""
+
+    def require_closed(self, part: Part) -> "Trace":
+        """For a producer that always ends its array, so that an open one was cut."""
+        for file in self.left_open:
+            _warn_of_cut(file, part)
+        return self
 
     def has_metadata(self, name: str) -> bool:
         pieces = self.events.columns("ph", "name")
@@ -60,19 +68,25 @@ def scan(files: Sequence[File], part: Part) -> Trace:
     room_bytes = part.memory_mb * 10**6 // 2
     may_fit = sum(file.likely_bytes for file in files) < _MOST_TEXT_PER_BYTE_KEPT * room_bytes
     events = Spool(Path(tempfile.mkdtemp(dir=part.scratch)), room_bytes if may_fit else 0)
-    outside = b""
+    outside, left_open = b"", []
     for file in files:
         try:
-            outside += _stage_file(file, events, part)
+            header, remarks = _stage_file(file, events, part)
         except InputError as error:
             raise InputError(f"{file.path} is no usable trace: {error}") from None
+        outside += header + b"".join(remarks.after_array)
+        if file.damaged or (not remarks.after_array and b"traceEvents" in header):
+            _warn_of_cut(file, part)
+        elif not remarks.after_array:
+            left_open.append(file)
+        _report_damage(file, remarks, part)
     events.close()
     join_begins_and_ends(events, part)
-    return Trace(files[0].path, outside.decode(errors="replace"), events)
+    return Trace(files[0].path, outside.decode(errors="replace"), events, left_open)
 
 
-def _stage_file(file: File, events: Spool, part: Part) -> bytes:
-    """Returns the text around its events."""
+def _stage_file(file: File, events: Spool, part: Part) -> tuple[bytes, Remarks]:
+    """Returns the text before its events, and what else was found."""
     shortest_us = _SHORTEST_FRAME_US if file.likely_bytes >= _LARGE_TRACE_BYTES else 0
     with file.filling(part.advance) as fill:
         header, first = split_header(fill)
@@ -83,18 +97,18 @@ def _stage_file(file: File, events: Spool, part: Part) -> bytes:
             f"{remarks.short_frames:,}. No figure depends on them."
         )
         part.note("short_frames_left_out", message, remarks.short_frames)
-    _report_damage(file, header, remarks, part)
-    return header + b"".join(remarks.after_array)
+    return header, remarks
 
 
-def _report_damage(file: File, header: bytes, remarks: Remarks, part: Part) -> None:
-    # A bare array may stay open: that is how a trace is written as it goes.
-    if file.damaged or (not remarks.after_array and b"traceEvents" in header):
-        message = (
-            f"{file.name} is cut short. What precedes the cut was read, "
-            "so totals are too low and gaps may not be idle time."
-        )
-        part.warn("file_cut", message, 1)
+def _warn_of_cut(file: File, part: Part) -> None:
+    message = (
+        f"{file.name} is cut short. What precedes the cut was read, "
+        "so totals are too low and gaps may not be idle time."
+    )
+    part.warn("file_cut", message, 1)
+
+
+def _report_damage(file: File, remarks: Remarks, part: Part) -> None:
     if remarks.has_another_trace:
         message = (
             f"{file.name} holds several traces, one after another, and only the first was read. "

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 
 from inferprof.errors import InputError
 from inferprof.readers.base import Part, Source
+from inferprof.readers.csv_files import whole_records
 from inferprof.readers.files import File
 from inferprof.readers.rocprof import has_kernel_columns, records
 from inferprof.readers.rocprof.records import Event, Gpu
-from inferprof.text.delimited import read_records
 
 _Cells = dict[str, str]
 _WHOLE = re.compile(
@@ -67,7 +67,7 @@ def _rows(
 ) -> Iterator[_Cells]:
     path = file.plain_path(part.scratch)
     records.check_size(file, path.stat().st_size)
-    header, found = read_records(path, accepts, expected)
+    header, found = whole_records(file, path, part, accepts, expected)
     keys = header.keys
     part.advance(file.size)
     return (dict(zip(keys, record.cells, strict=True)) for record in found)

@@ -28,6 +28,9 @@ class Cells:
         self._cells = {key: cell for key, cell in cells.items() if cell.lower() not in _EMPTY}
         self._mark = mark
 
+    def __len__(self) -> int:
+        return len(self._cells)
+
     def text(self, key: str) -> str | None:
         return self._cells.get(key)
 

@@ -12,6 +12,7 @@ import msgspec
 from inferprof.errors import InputError
 from inferprof.readers import sqlite
 from inferprof.readers.base import Part, Source
+from inferprof.readers.csv_files import whole_records
 from inferprof.readers.service import table_kind
 from inferprof.readers.service.attributes import Process
 from inferprof.readers.service.identities import plain_id
@@ -42,7 +43,9 @@ def read_csv_files(source: Source, part: Part) -> None:
     tables: dict[str, list[Cells]] = defaultdict(list)
     for file in source.files:
         path = file.plain_path(part.scratch)
-        header, records = delimited.read_records(path, lambda keys: bool(table_kind(keys)), "ids")
+        header, records = whole_records(
+            file, path, part, lambda keys: bool(table_kind(keys)), "ids"
+        )
         timed = [
             at for at, key in enumerate(header.keys) if re.search("(?<!date)time|latency", key)
         ]
@@ -84,6 +87,7 @@ def _write(tables: _Tables, source: Source, part: Part, form: str) -> None:
             "are left out. Use the original files for steps and throughput."
         )
         part.warn("starts_rounded", message, rounded)
+    _warn_of_timeless_rows(tables, part)
     part.format = form
     query = "SELECT *, arrival_ns + e2e_ns AS end_ns, arrival_ns + ttft_ns AS first_token_ns"
     if not events:
@@ -108,10 +112,23 @@ def _write(tables: _Tables, source: Source, part: Part, form: str) -> None:
     )
 
 
-def _is_request(row: Cells) -> bool:
+def _is_entry(row: Cells, name_key: str) -> bool:
     """Not a remark or a total that a spreadsheet's user put below the rows."""
-    named = (row.text("httprid") or "total").lower() not in _SUMMARY_LABELS
+    return len(row) > 1 and (row.text(name_key) or "total").lower() not in _SUMMARY_LABELS
+
+
+def _is_request(row: Cells) -> bool:
+    named = _is_entry(row, "httprid")
     return named and (row.start_ns(), row.duration_ns("executiontime")) != (None, None)
+
+
+def _warn_of_timeless_rows(tables: _Tables, part: Part) -> None:
+    requests = (row for row in tables["request"] if _is_entry(row, "httprid"))
+    spans = (row for row in (*tables["batch"], *tables["forward"]) if _is_entry(row, "name"))
+    timeless = [row for row in requests if not _is_request(row)]
+    timeless += [row for row in spans if row.start_ns() is None]
+    if lost := sum(not row.start_is_rounded for row in timeless):
+        part.warn("rows_lost", f"Rows left out for want of a time: {lost:,}.", lost)
 
 
 def _request(row: Cells) -> dict[str, Any]:
