@@ -58,6 +58,16 @@ def test_one_core_also_reads_while_a_neighbour_is_kept_off_the_others(monkeypatc
     assert os.sched_getaffinity(0) == cores
 
 
+def test_the_memory_is_measured_where_threads_may_not_be_kept_to_a_core(monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "sched_setaffinity", refuse)
+    monkeypatch.setattr(probes, "may_be_moved_apart", lambda _: True)
+    monkeypatch.setattr(probes, "_read_rate", lambda own, *_: {1: 46e9, 2: 58e9}[len(own)])
+    assert probes.read_bytes_per_s(2, MIB) == 2 * 46e9
+
+
 def test_a_busy_spell_does_not_count_and_hyperthreads_are_one_core(readings, monkeypatch, tmp_path):
     for cpu, siblings in enumerate(["0,2", "1,3", "0,2", "1,3"]):
         (tmp_path / f"cpu{cpu}/topology").mkdir(parents=True)

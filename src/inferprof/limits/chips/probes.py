@@ -10,7 +10,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from threading import Barrier, Event
 
 import llvmlite.binding as llvm
@@ -113,18 +113,23 @@ def _other_cores_held() -> Iterator[None]:
     done, block = Event(), bytes(_HELD_BYTES)
 
     def hold(core: int) -> None:
-        os.sched_setaffinity(0, {core})
+        _keep_to({core})
         while not done.is_set():
             hashlib.sha256(block)  # It needs neither memory nor Python's lock.
 
     with ThreadPoolExecutor(_HOLDERS * len(cores)) as pool:
         try:
             pool.map(hold, others * _HOLDERS)
-            os.sched_setaffinity(0, {own})
+            _keep_to({own})
             yield
         finally:
             done.set()
-            os.sched_setaffinity(0, cores)
+            _keep_to(cores)
+
+
+def _keep_to(cores: set[int]) -> None:
+    with suppress(OSError):  # A sandbox may forbid it, and the other cores are then only kept busy.
+        os.sched_setaffinity(0, cores)
 
 
 def _read_rate(addresses: list[int], lines: int, streams: int, lines_ahead: int) -> float:
