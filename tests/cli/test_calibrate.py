@@ -37,6 +37,12 @@ def predicted_us(cli, times, chip):
     return [row["predicted_us"] for row in rows]
 
 
+def test_a_chip_file_may_be_calibrated_in_place(cli, times, tmp_path):
+    (chip := tmp_path / "mine.toml").write_text('version = 1\nextends = "ascend-910b2"')
+    assert cli("calibrate", times, "--chip", chip, "--output", chip).status == 0
+    assert predicted_us(cli, times, chip) == pytest.approx(TIMES_US, rel=0.05)
+
+
 def test_the_written_chip_predicts_the_measurements(cli, times, tmp_path):
     fitted = tmp_path / "mine.toml"
     run = cli("calibrate", times, "--chip", "ascend-910b2", "--output", fitted, "--format", "json")

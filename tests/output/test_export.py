@@ -1,10 +1,12 @@
 import csv
 import json
 import os
+from pathlib import Path
 
 import openpyxl
 import pytest
 from support.kineto import Kineto
+from support.models import tiny_model
 
 from inferprof import Table
 from inferprof.output import files
@@ -64,6 +66,31 @@ def test_an_input_is_never_replaced_by_the_output(cli, trace, command):
     run = cli(command, trace.parent, "--output", trace)
     assert (run.status, trace.read_bytes()) == (2, before)
     assert "one of the inputs" in run.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "output"),
+    [
+        ("estimate --model m --chip h100", "m/config.json"),
+        (
+            "predict --model m/config.json --chip h100 --input-len 8 --output-len 8 --rate 1",
+            "m/config.json",
+        ),
+        ("modules t.json --model m", "m/config.json"),
+        ("report t.json --chip chip.toml", "chip.toml"),
+        ("tokens hi -t m", "m/tokenizer.json"),
+        ("tokens hi -t m", "m/tokenizer_config.json"),
+    ],
+)
+def test_no_model_chip_or_tokenizer_is_replaced(cli, trace, monkeypatch, arguments, output):
+    monkeypatch.chdir(trace.parent)
+    tiny_model(trace.parent / "m")
+    Path("chip.toml").write_text('version = 1\nextends = "h100"')
+    before = Path(output).read_bytes()
+    for _ in ("cold", "cached"):
+        run = cli(*arguments.split(), "--output", output)
+        assert (run.status, Path(output).read_bytes()) == (2, before)
+        assert "one of the inputs" in run.err
 
 
 def test_planning_never_replaces_its_cases(cli, tmp_path):

@@ -18,6 +18,7 @@ from inferprof.limits.target import Target
 from inferprof.system.paths import replacing
 from inferprof.system.resources import DEFAULT_MEMORY_LIMIT, Resources
 from inferprof.table import Table
+from inferprof.text.escapes import printable_json
 from inferprof.text.slo import Slo
 from inferprof.views import Views
 
@@ -287,7 +288,8 @@ class Profile:
             if Path(path).suffix.lower() == ".gz"
             else partial.open("w", encoding="utf-8") as file,
         ):
-            file.writelines(trace_lines(self._views))
+            lines = trace_lines(self._views)
+            file.writelines(map(printable_json, lines) if file.isatty() else lines)
 
     def sql(self, query: str) -> Table:
         """One read-only query over the capture's tables and views."""

@@ -1,8 +1,10 @@
 """The `inferprof` command: its subcommands and its exit status."""
 
 import io
+import os
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -108,8 +110,10 @@ def _split_off_global_options(arguments: list[str]) -> tuple[list[str], list[str
 def main(arguments: list[str] | None = None) -> None:
     """Run one command. Exits 0 when done, 1 when a gate failed, 2 on unusable input."""
     arguments = gather_objectives(sys.argv[1:] if arguments is None else arguments)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is None:  # closed, as by `2>&-`
+            setattr(sys, name, Path(os.devnull).open("w", encoding="utf-8", errors="ignore"))  # noqa: SIM115
+        elif isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     global_options, rest = _split_off_global_options(arguments)
     try:

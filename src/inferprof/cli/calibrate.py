@@ -67,7 +67,8 @@ def calibrate(
     if output is None:
         note("Nothing was saved; --output FILE.toml writes the fitted chip.")
         return
-    with replacing(output) as partial:
+    # A chip file may be brought up to date in place.
+    with replacing(output, may_be=target.chip) as partial:
         partial.write_text(result.toml, "utf-8")
     note(f"Wrote {output}. Give it to {result.use}.")
 

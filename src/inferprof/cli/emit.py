@@ -7,8 +7,8 @@ from pathlib import Path
 
 from inferprof.cli.options import Format
 from inferprof.output import files, streams, terminal
-from inferprof.output.text import printable
 from inferprof.table import Table
+from inferprof.text.escapes import printable
 
 # A terminal table is aligned in memory, and nobody reads more of it than this.
 _MAX_TERMINAL_ROWS = 10_000

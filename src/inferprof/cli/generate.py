@@ -10,8 +10,8 @@ from inferprof.cli import engine_options, options
 from inferprof.cli.emit import emit, note, warn
 from inferprof.cli.options import Format
 from inferprof.errors import InputError
-from inferprof.output.text import printable
 from inferprof.table import Table
+from inferprof.text.escapes import printable
 
 if TYPE_CHECKING:
     from inferprof.engine import Engine, SamplingSettings

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from inferprof.errors import InputError
+from inferprof.system.paths import protect
 
 _DTYPES = ("BF16", "F16", "F32")
 
@@ -58,6 +59,7 @@ def _weight_files(folder: Path) -> list[Path]:
             "pytorch_model.bin can run code, and are never loaded."
         )
     try:
+        protect([index])
         names = msgspec.json.decode(index.read_bytes(), type=_ShardIndex).weight_map.values()
     except msgspec.DecodeError as error:
         raise InputError(f"{index}: {error}.") from None

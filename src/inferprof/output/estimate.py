@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from inferprof.limits.model.estimate import USABLE_SHARE, Estimate
-from inferprof.output.text import printable
 from inferprof.table import Table
 from inferprof.text.durations import duration
+from inferprof.text.escapes import printable
 
 
 def summary(estimate: Estimate, operators: Table) -> Iterator[str]:

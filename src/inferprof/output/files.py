@@ -75,7 +75,7 @@ def _write_sheet(table: Table, path: Path) -> None:
     from xlsxwriter.exceptions import FileCreateError
 
     # On a full disk the library leaves its temporary files behind, and its archive open.
-    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    with TemporaryDirectory(prefix="inferprof-", ignore_cleanup_errors=True) as scratch:
         whole = Path(scratch, "book.xlsx")
         book = Workbook(whole, {"constant_memory": True, "use_zip64": True, "tmpdir": scratch})
         sheet = book.add_worksheet()

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from inferprof.output.terminal import aligned
-from inferprof.output.text import percent, printable
+from inferprof.output.text import percent
 from inferprof.text.durations import duration
+from inferprof.text.escapes import printable
 
 Fields = Mapping[str, Any]
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from inferprof.output.text import UNKNOWN, printable
+from inferprof.output.text import UNKNOWN
+from inferprof.text.escapes import printable
 
 # An underscore within a word is no emphasis, and names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&#@$]|(?<![^\W_])_|_(?![^\W_])")

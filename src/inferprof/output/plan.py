@@ -7,8 +7,8 @@ from inferprof.limits.matmul.explanation import Candidate, Explanation
 from inferprof.limits.matmul.problem import format_axes
 from inferprof.limits.matmul.timing import pipeline_bound
 from inferprof.output.prose import wrapped
-from inferprof.output.text import printable
 from inferprof.text.durations import duration
+from inferprof.text.escapes import printable
 
 _WIDTH = 100
 

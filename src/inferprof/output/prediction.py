@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from inferprof.output.prose import known_columns, wrapped
-from inferprof.output.text import UNKNOWN, printable
+from inferprof.output.text import UNKNOWN
 from inferprof.table import Table
 from inferprof.text.durations import duration
+from inferprof.text.escapes import printable
 
 Fields = Mapping[str, Any]
 

@@ -4,7 +4,8 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 from inferprof.output.terminal import aligned
-from inferprof.output.text import UNKNOWN, printable
+from inferprof.output.text import UNKNOWN
+from inferprof.text.escapes import printable
 
 
 def wrapped(text: str, width: int, indent: str = "", hanging: int = 2) -> list[str]:

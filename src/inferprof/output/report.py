@@ -9,8 +9,9 @@ from typing import Any
 from inferprof.output import ledger, serving
 from inferprof.output.modules import module_columns
 from inferprof.output.prose import indented, known_columns, wrapped
-from inferprof.output.text import percent, printable
+from inferprof.output.text import percent
 from inferprof.text.durations import duration
+from inferprof.text.escapes import printable
 
 Report = Mapping[str, Any]
 

@@ -14,7 +14,7 @@ from inferprof.output.report import (
     time_rows,
     verdict_sentences,
 )
-from inferprof.output.text import printable
+from inferprof.text.escapes import printable
 
 _MODULES_SHOWN = 12
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from inferprof.output.text import printable, printable_json
 from inferprof.table import Table
+from inferprof.text.escapes import printable, printable_json
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode

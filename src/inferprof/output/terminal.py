@@ -8,6 +8,7 @@ from rich.cells import cell_len, set_cell_size
 
 from inferprof.output import text
 from inferprof.table import Row, Table
+from inferprof.text.escapes import printable
 
 _GAP = "  "
 _NARROWEST_TEXT = 24
@@ -40,7 +41,7 @@ def aligned(titles: Sequence[str], rows: Sequence[Row], width: int, left: int = 
 
 class _Column:
     def __init__(self, title: str, values: Row) -> None:
-        self.cells = [text.printable(title), *(text.cell(title, value) for value in values)]
+        self.cells = [printable(title), *(text.cell(title, value) for value in values)]
         self.numeric = all(value is None or isinstance(value, int | float) for value in values)
         self.width = min(max(map(cell_len, self.cells)), _WIDEST_TEXT)
 

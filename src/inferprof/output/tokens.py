@@ -8,8 +8,8 @@ from operator import attrgetter
 import typer
 
 from inferprof.output.report import counted
-from inferprof.output.text import printable
 from inferprof.table import Row, Table
+from inferprof.text.escapes import printable
 from inferprof.tokens.inspection import Inspection, Token, align
 
 _BACKGROUNDS = ("bright_cyan", "bright_yellow", "bright_green", "bright_magenta")

@@ -3,13 +3,16 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
 
 from inferprof.errors import InputError
+
+# A name may have 255 bytes, and a character takes up to 4.
+_NAME_KEPT = 56
 
 inputs: ContextVar[frozenset[Path]] = ContextVar("inputs")
 """The files that the running command has read, which it must not replace."""
@@ -22,23 +25,26 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name that becomes `path` if the block ends well. Errors name `path`."""
+def replacing(path: Path, may_be: str | None = None) -> Iterator[Path]:
+    """A temporary name that becomes `path` if the block ends well. Errors name `path`.
+
+    It is none of the `inputs`, unless that is the one it `may_be`.
+    """
     target = path.resolve()
-    if target in inputs.get(()):
+    if target in inputs.get(()) and not (may_be and target == Path(may_be).resolve()):
         raise InputError(f"{path} is one of the inputs. Name another output file.")
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
     if path.exists() and not path.is_file():  # a pipe, or /dev/null, must stay what it is
         yield path
         return
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    partial = target.with_name(f".{target.name[:_NAME_KEPT]}.{os.urandom(4).hex()}.partial")
     try:
         if existed := target.exists():
             partial.touch(mode=0o600)  # nobody else may read it before it has the old file's mode
         yield partial
         if existed:
-            shutil.copymode(target, partial)
+            _copy_rights(target, partial)
         partial.replace(target)
     except OSError as error:
         if error.strerror and error.filename in (None, str(partial)):
@@ -47,6 +53,15 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def _copy_rights(old: Path, new: Path) -> None:
+    found = old.stat()
+    # A user may keep a group of theirs, and only root can keep another's file theirs.
+    for owners in ((-1, found.st_gid), (found.st_uid, -1)) if os.name == "posix" else ():
+        with suppress(OSError):
+            os.chown(new, *owners)
+    shutil.copymode(old, new)
 
 
 def protect(paths: Iterable[Path]) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import tokenizers
 
 from inferprof.errors import InputError
+from inferprof.system.paths import protect
 from inferprof.tokens.hub import tokenizer_file
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class Tokenizer:
         self.name = str(name)
         path = tokenizer_file(name)
         self._folder = path.parent
+        protect([path])
         try:
             self._backend = tokenizers.Tokenizer.from_file(str(path))
         except Exception as error:  # The library raises nothing more specific.
@@ -154,7 +156,7 @@ class Tokenizer:
         return "ByteLevel" in repr(self._backend.decoder)
 
     def _read(self, name: str) -> dict[str, Any]:
-        path = self._folder / name
+        protect([path := self._folder / name])
         try:
             return dict(json.loads(path.read_bytes())) if path.is_file() else {}
         except (ValueError, TypeError) as error:

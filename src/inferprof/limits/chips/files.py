@@ -21,7 +21,7 @@ from inferprof.limits.chips.host import (
     uncached_bytes,
     with_cached_reads,
 )
-from inferprof.system.paths import cache_folder, replacing
+from inferprof.system.paths import cache_folder, protect, replacing
 from inferprof.system.resources import usable_cores
 from inferprof.text.bounded import read_at_most
 
@@ -61,6 +61,7 @@ def load_chip(name: str | Path) -> Chip:
         return chip
     path = Path(name)
     if path.suffix.lower() == ".toml" or path.is_file():
+        protect([path])
         return read_chip(path)
     raise InputError(_unknown(str(name)))
 

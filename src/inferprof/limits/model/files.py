@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from inferprof.errors import InputError
+from inferprof.system.paths import protect
 from inferprof.text.bounded import read_at_most
 
 MAX_FILE_BYTES = 2**24
@@ -15,6 +16,7 @@ LATER_EXPERT = re.compile(r"\.experts\.[1-9]")
 
 
 def read_json(path: Path, most_bytes: int = MAX_FILE_BYTES) -> dict[str, Any]:
+    protect([path])
     try:
         return json_object(read_at_most(path, most_bytes), str(path))
     except OSError as error:
