@@ -5,6 +5,7 @@ import { get } from "./api.js";
 import { loadPlotly } from "./chart.js";
 import { closeDetails, details } from "./details.js";
 import { button, el, empty, fill, problem, row } from "./dom.js";
+import { holdDownload } from "./download.js";
 import { label } from "./format.js";
 import { findingCard } from "./parts/evidence.js";
 import { patch, sidewaysScroll } from "./patch.js";
@@ -134,9 +135,10 @@ function beginClick({ target }) {
 function followLink(event) {
   const link = event.target.closest("a[href^='/']");
   if (!link) return;
-  const href = rebased(link.getAttribute("href"), drawnAt ?? viewAddress());
-  const isForTheBrowser = link.hasAttribute("download") || event.ctrlKey || event.metaKey;
-  if (isForTheBrowser || event.shiftKey) return void (link.href = href);
+  link.dataset.drawn ??= link.getAttribute("href"); // An earlier click may have changed `href`.
+  const href = rebased(link.dataset.drawn, drawnAt ?? viewAddress());
+  const opensElsewhere = event.type !== "click" || event.ctrlKey || event.metaKey || event.shiftKey;
+  if (opensElsewhere || link.hasAttribute("download")) return void (link.href = href);
   event.preventDefault();
   go(href);
 }
@@ -160,7 +162,10 @@ document.getElementById("capture").textContent = capture.title;
 document.getElementById("theme").addEventListener("click", switchTheme);
 darkSystem.addEventListener("change", redraw);
 addEventListener("pointerdown", beginClick, { capture: true });
-addEventListener("click", followLink);
+for (const kind of ["click", "auxclick", "contextmenu"]) {
+  addEventListener(kind, holdDownload);
+  addEventListener(kind, followLink);
+}
 addEventListener("keydown", (event) => event.key === "Escape" && closeDetails());
 addEventListener("navigated", show);
 addEventListener("popstate", show);

@@ -4,6 +4,7 @@ import { here, parameters, picked } from "./address.js";
 import { apiUrl, get } from "./api.js";
 import { choice } from "./controls.js";
 import { atEnd, clipped, el, hint, row } from "./dom.js";
+import { exportLink } from "./download.js";
 import { fitted } from "./fitting.js";
 import { label, number, signed, value } from "./format.js";
 import { isMeant } from "./parts/evidence.js";
@@ -128,7 +129,7 @@ export async function paged(route, values, draw) {
   const wanted = { ...values, ...picked("sort") };
   const found = await get(route, { ...wanted, ...picked("page", "size") });
   const download = (format, words) =>
-    el("a.button", { href: apiUrl(route, { ...wanted, export: format }), download: "" }, words);
+    exportLink(`${route}-${format}`, apiUrl(route, { ...wanted, export: format }), words);
   const footer = row(
     hint(
       `Rows ${number(found.first + 1)}–${number(found.first + found.rows.length)} of ${number(found.total)}`,

@@ -4,6 +4,7 @@ import { isOn, picked, to } from "../address.js";
 import { apiUrl, get } from "../api.js";
 import { checkbox, choice } from "../controls.js";
 import { atEnd, button, card, clipped, el, empty, hint, prose, row, warning } from "../dom.js";
+import { exportLink } from "../download.js";
 import { gapInWords, label, microseconds, number, signed } from "../format.js";
 import { table } from "../table.js";
 
@@ -41,7 +42,7 @@ export default async function compare(_, capture) {
       atEnd(
         checkbox("Also what is within noise", "noise"),
         capture.kernels && choice("Operators by", "by", [["", "default"], "type", "name", "class"]),
-        el("a.button", { href, download: "" }, "Export CSV"),
+        exportLink("compare", href),
       ),
     ),
     card(

@@ -5,6 +5,7 @@ import { apiUrl, get, getReady } from "../api.js";
 import { checkbox, choice, entry, narrowing, tabs } from "../controls.js";
 import { around } from "../details.js";
 import { atEnd, button, card, el, empty, hint, noticeList, problem, row } from "../dom.js";
+import { exportLink } from "../download.js";
 import { aMeanStep } from "../format.js";
 import { cellInWords, kernelsOf, layerMap, moduleBars } from "../parts/module-charts.js";
 
@@ -48,12 +49,7 @@ export default async function model(parameters, capture) {
   if (hasSetup()) getReady(["kernels-ready"]); // For the pages that a cell leads to.
   const isCell = (each) => each.layer != null && (each.count || each.diff_total_us != null);
   const [modules, cells] = [found[0], found[1].filter(isCell)];
-  const csv = (by) =>
-    el(
-      "a.button",
-      { href: apiUrl("modules", { ...wanted, by, export: "csv" }), download: "" },
-      "Export CSV",
-    );
+  const csv = (by) => exportLink(by, apiUrl("modules", { ...wanted, by, export: "csv" }));
   const colourings = [
     compares && ["change", "Change"],
     ["time", "Time"],

@@ -10,7 +10,9 @@ export default async function overview(_, capture) {
   const setup = currentSetup();
   const found = await get("overview").catch((error) => error);
   const refused = found instanceof Error;
-  const save = el("a.button", { href: apiUrl("report.html"), download: "" }, "Save as HTML");
+  // The setup goes along with any click, and the report needs no more, so it waits for no redraw.
+  const href = apiUrl("report.html");
+  const save = el("a.button.setup-only", { href, download: "" }, "Save as HTML");
   const pickers = targetPickers(capture, refused ? null : found);
   const head = row(el("h1", "Overview"), atEnd(pickers, !refused && save));
   if (refused) {

@@ -143,7 +143,10 @@ function stepCard(modules) {
 }
 
 function deployments(sized) {
-  if (sized === SEARCHING) return el("p.muted", { role: "status" }, "Searching the layouts…");
+  if (sized === SEARCHING) {
+    // Downloads wait for what is `awaited`, as the chart's file lacks the frontier until then.
+    return el("p.muted.awaited", { role: "status" }, "Searching the layouts…");
+  }
   if (failed(sized)) return problem(sized);
   const { rows, obstacle } = sized;
   if (!rows.length) return el("p", prose(obstacle));
