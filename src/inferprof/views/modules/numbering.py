@@ -1,5 +1,6 @@
 """Numbers the layers of a step's sections, and sets a draft model's passes apart."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferprof.views.modules.gaps import Place, Section
-from inferprof.views.modules.names import CODES
+from inferprof.views.modules.names import CODES, COLLECTIVES
 
 NO_LAYER = -1
 # Looking them up in their class is a tenth of the time of labelling a step.
@@ -16,6 +17,10 @@ _AS_SHARED = bytes.maketrans(
     bytes(CODES[name] for name in ("gate_up_proj", "down_proj")),
     bytes(CODES[name] for name in ("shared_gate_up_proj", "shared_down_proj")),
 )
+# What a mixer's sections hold of these depends on the parts before and after it.
+_BETWEEN_PARTS = bytes(CODES[name] for name in ("norm", "copy", "quantize", *COLLECTIVES))
+FEWEST_LAYERS = 3
+"""What fewer layers have in common may be chance."""
 
 
 def numbered(
@@ -23,9 +28,8 @@ def numbered(
 ) -> tuple[NDArray[np.uint8], NDArray[np.int16], bool]:
     """Each kernel's module and layer, and whether the kernels left `one_part_to_a_layer` open."""
     found = _with_drafts(found)
-    places = [section.place for section in found]
     # In some hybrid models a mixer has no feed-forward part, and each of the two is a layer.
-    unpaired = sum(pair == (_WITHIN, _INPUT) for pair in pairwise(places)) > 1
+    unpaired = _has_unpaired_mixers(found)
     apart = micro_batches == 1 and (one_part_to_a_layer or unpaired)
     if micro_batches == 1 and not apart:
         found = _with_shared_experts(found)
@@ -45,6 +49,31 @@ def numbered(
     lengths = [len(section.modules) for section in found]
     layers = np.repeat(np.array(numbers, np.int16), lengths)
     return modules, layers, micro_batches == 1 and not unpaired
+
+
+def _has_unpaired_mixers(found: Sequence[Section]) -> bool:
+    """Whether a whole mixer follows another more than once, with no feed-forward part between.
+
+    Where names go astray, as `misnamed` describes, a torn layer may read as two mixers. A model's
+    own mixers repeat, and the pieces are unlike the others of their kind.
+    """
+    places = [section.place for section in found]
+    if sum(pair == (_WITHIN, _INPUT) for pair in pairwise(places)) < 2:
+        return False
+    forms: list[bytes] = []
+    seams = []
+    for before, (place, modules) in zip([_OUTSIDE, *places], found, strict=False):
+        if place is _INPUT:
+            seams += [len(forms)] * (before is _WITHIN)
+            forms.append(b"")
+        if place in (_INPUT, _WITHIN):
+            forms[-1] += modules.translate(None, _BETWEEN_PARTS)
+    counts, scan = Counter(forms), CODES["linear_attention"]
+    most = {scan in form: count for form, count in reversed(counts.most_common())}
+    is_whole = [counts[form] >= min(most[scan in form], FEWEST_LAYERS) for form in forms]
+    unpaired = sum(is_whole[at - 1] and is_whole[at] for at in seams)
+    # A hybrid has a few such mixers. With attention alone, a few are pieces that look whole.
+    return unpaired > 1 and (True in most or 4 * unpaired > len(forms))
 
 
 def _with_shared_experts(found: Sequence[Section]) -> list[Section]:
