@@ -154,7 +154,9 @@ def _of_sequence(roles: str, streams: bytes, hints: Hints, *, takes_turns: bool)
     found = list(_sections(gaps, [roles[slice(*each)] for each in mixers[encoder:]], style))
     if encoder:
         found[0] = Section.of(Place.OUTSIDE, ["vision"] * (start + len(found[0].modules)))
-    routes_only = any("t" in gap.roles and "G" not in gap.roles for gap in gaps[1:-1])
+    # Two micro-batches show in every other gap that routes, and names that go astray in a few.
+    without_experts = ["G" not in gap.roles for gap in gaps[1:-1] if "t" in gap.roles]
+    routes_only = 4 * sum(without_experts) > len(without_experts)
     micro_batches = 2 if takes_turns or (style.grouped and routes_only) else 1
     modules, layers, is_open = numbered(
         found, one_part_to_a_layer=hints.one_part_to_a_layer, micro_batches=micro_batches
