@@ -9,14 +9,16 @@ from numpy.typing import NDArray
 
 from inferprof.capture.intervals import Integers
 from inferprof.capture.lookups import Flags, Narrow
-from inferprof.views.modules.names import CODES, MODULES
+from inferprof.views.modules.names import CODES, EXPERTS, MODULES
+from inferprof.views.modules.numbering import FEWEST_LAYERS
 
 _IS_SMALL = np.isin(MODULES, ("norm", "rope", "kv_cache"))
 _MIXES = np.isin(MODULES, ("qkv_proj", "attention", "linear_attention", "o_proj"))
 # These multiply the same shapes in all layers with one kind of mixer, so they take the same time.
-_STEADY = [CODES[name] for name in ("qkv_proj", "q_b_proj", "o_proj", "gate_up_proj", "down_proj")]
+_STEADY = ("qkv_proj", "q_b_proj", "o_proj", "gate_up_proj", "down_proj")
+_MATMULS = (*_STEADY, *EXPERTS)
+_IS_MATMUL = np.isin(MODULES, _MATMULS)
 _FACTOR = 3
-_FEWEST_LAYERS = 3
 
 
 def misnamed(
@@ -29,19 +31,38 @@ def misnamed(
     small_ns, swollen = _longest_small(kernels)
     is_recurrent = kernels.holding(module == CODES["linear_attention"])
     wrong = np.zeros_like(swollen)
-    for code in _STEADY:
-        all_ns = np.bincount(*kernels.among(module == code), wrong.size).reshape(wrong.shape)
+    is_matmul = _IS_MATMUL.take(module) & (layer >= 0)
+    (cells, matmul_ns), codes = kernels.among(is_matmul), module[is_matmul]
+    for name in _MATMULS:
+        if not len(own := np.flatnonzero(codes == CODES[name])):
+            continue
+        all_ns = np.bincount(cells[own], matmul_ns[own], wrong.size).reshape(wrong.shape)
         for own_ns in (all_ns * is_recurrent, all_ns * ~is_recurrent):
-            usual_ns = np.sort(own_ns)[:, [-_FEWEST_LAYERS]]
-            wrong |= swollen & (own_ns > 0) & (_FACTOR * own_ns < usual_ns) & (own_ns < small_ns)
-    wrong &= wrong.sum(axis=1, keepdims=True) >= _FEWEST_LAYERS
+            usual_ns = np.sort(own_ns)[:, [-FEWEST_LAYERS]]
+            is_short = (own_ns > 0) & (_FACTOR * own_ns < usual_ns) & (own_ns < small_ns)
+            # Experts that get no tokens are short too, but no small kernel then has their time.
+            wrong |= swollen & is_short & (name in _STEADY or _FACTOR * small_ns > usual_ns)
+    wrong &= wrong.sum(axis=1, keepdims=True) >= FEWEST_LAYERS
+    if not wrong.any():
+        return np.zeros(len(step), bool)
     # The names go astray, and come right again, somewhere within the neighbouring layers.
     doubted = wrong.copy()
     doubted[:, 1:] |= wrong[:, :-1]
     doubted[:, :-1] |= wrong[:, 1:]
-    doubted = np.where(doubted.all(axis=1, keepdims=True), wrong, doubted)
+    # A shift lasts from layer to layer, also where no matmul is short enough to prove it.
+    doubted = _spread(doubted, swollen)
+    doubted = np.where(doubted.all(axis=1, keepdims=True), _spread(wrong, swollen), doubted)
     found: Flags = doubted[step, kernels.layer] & (layer >= 0)
     return found
+
+
+def _spread(found: Flags, over: Flags) -> Flags:
+    """Those `found`, and each run of layers in `over` that touches one of them."""
+    joins = found | over
+    begins = ~joins
+    begins[..., 0] = True
+    runs = begins.cumsum().reshape(joins.shape)
+    return joins & np.isin(runs, runs[found])
 
 
 class _Kernels:
@@ -66,15 +87,15 @@ class _Kernels:
 
 
 def _may_be_misnamed(kernels: _Kernels) -> bool:
-    has_enough = kernels.shape[1] >= 2 * _FEWEST_LAYERS
-    return has_enough and _longest_small(kernels)[1].sum(axis=1).max() >= _FEWEST_LAYERS
+    has_enough = kernels.shape[1] >= 2 * FEWEST_LAYERS
+    return has_enough and _longest_small(kernels)[1].sum(axis=1).max() >= FEWEST_LAYERS
 
 
 def _longest_small(kernels: _Kernels) -> tuple[Integers, Flags]:
     """By cell: its time, and whether that is far above the step's usual one."""
     small_ns = np.zeros(kernels.shape, np.int64)
     np.maximum.at(small_ns.ravel(), *kernels.among(_IS_SMALL.take(kernels.module)))
-    usual_ns = np.sort(np.where(small_ns > 0, small_ns, np.inf))[:, [_FEWEST_LAYERS - 1]]
+    usual_ns = np.sort(np.where(small_ns > 0, small_ns, np.inf))[:, [FEWEST_LAYERS - 1]]
     return small_ns, small_ns > _FACTOR * usual_ns
 
 
@@ -86,18 +107,28 @@ def _with_whole_blocks(kernels: _Kernels) -> _Kernels:
 
 
 def recount(step: Integers, layer: NDArray[np.int16], wrong: Flags) -> None:
-    """Names that go astray skip or repeat a layer's attention, so kernels are counted instead."""
+    """Names that go astray skip or repeat a layer's attention, so kernels are counted instead.
+
+    The pieces of a torn layer may reach beyond those that are `wrong`, and are added to them.
+    """
     for number in np.unique(step[wrong]):
         own = slice(*np.searchsorted(step, (number, number + 1)))
-        layers, found = layer[own], np.unique(layer[own][wrong[own]])
+        layers = layer[own]
         sizes = np.bincount(layers[layers >= 0])
-        if not len(sound := sizes[np.setdiff1d(np.flatnonzero(sizes), found)]):
+        is_wrong = np.zeros(len(sizes), bool)
+        is_wrong[layers[wrong[own]]] = True
+        is_sound = ~is_wrong & (sizes > 0)
+        is_rare = np.bincount(sizes, is_sound)[sizes] == 1
+        if (is_sound & ~is_rare).any():
+            is_wrong = _spread(is_wrong, is_sound & is_rare)
+        if not len(sound := sizes[is_sound & ~is_wrong]):
             continue
-        # A model may have layers of several sizes, and only the odd ones were mixed up.
-        is_odd = ~np.isin(sizes, sound) & (np.bincount(sizes)[sizes] < _FEWEST_LAYERS)
+        found = np.flatnonzero(is_wrong)
         for stretch in reversed(np.split(found, np.flatnonzero(np.diff(found) > 1) + 1)):
-            if len(odd := sizes[stretch][is_odd[stretch]]):
+            at = np.flatnonzero((layers >= stretch[0]) & (layers <= stretch[-1]))
+            wrong[own][at], held = True, sizes[stretch]
+            # A model may have layers of several sizes, and only the odd ones were mixed up.
+            if len(odd := held[~np.isin(held, sound) & (np.bincount(held)[held] < FEWEST_LAYERS)]):
                 more = max(round(odd.sum() / sound.mean()), 1) - len(odd)
-                at = np.flatnonzero((layers >= stretch[0]) & (layers <= stretch[-1]))
                 layers[layers > stretch[-1]] += more
                 layers[at] = stretch[0] + np.arange(len(at)) * (len(stretch) + more) // len(at)

@@ -114,12 +114,12 @@ def _set_misnamed_apart(
     step = np.repeat(np.arange(len(run.steps)), np.diff(run.edges))
     if not (wrong := misnamed(step, layer, module, run.duration_ns)).any():
         return None
+    recount(step, layer, wrong)
     in_layers = layer >= 0
     whole_ns, sound_ns = (
         np.bincount(step, run.duration_ns * each) for each in (in_layers, in_layers & ~wrong)
     )
     module[wrong] = CODES[OTHER]
-    recount(step, layer, wrong)
     ratio = np.where(sound_ns > 0, whole_ns / np.maximum(sound_ns, 1), 1)
     return np.where(in_layers, ratio[step] * ~wrong, 1)
 
