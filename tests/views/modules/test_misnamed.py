@@ -117,3 +117,13 @@ def test_a_slow_norm_away_from_the_misnamed_layers_is_believed(tmp_path):
 def test_short_experts_are_misnamed_only_if_their_time_is_elsewhere(tmp_path, norm_us, expected):
     short = timed(SPARSE, norm=norm_us, experts_gate_up_proj=4, experts_down_proj=20)
     assert misnamed_layers(opened(tmp_path, numbered([short] * 3 + [SPARSE] * 6))) == expected
+
+
+def test_misnamed_layers_are_of_each_kind_as_the_sound_ones_are(tmp_path):
+    # With their neighbour, four are set apart: two with each kind of mixer, as in the rest.
+    layers = [MAMBA + MLP, DENSE] * 6
+    layers[:3] = map(astray, layers[:3])
+    profile = opened(tmp_path, numbered(layers))
+    assert misnamed_layers(profile) == [0, 1, 2, 3]
+    counts = {row["module"]: row["layers"] for row in profile.modules()}
+    assert (counts["attention"], counts["linear_attention"], counts["down_proj"]) == (6, 6, 12)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inferprof.capture.lookups import distinct, nullable
+from inferprof.capture.lookups import Flags, distinct, nullable
 from inferprof.views import Views
 from inferprof.views.modules.grids import Grid, for_each_grid
 from inferprof.views.modules.likeness import StepKinds, likeness_of, step_kinds
@@ -33,19 +33,18 @@ def module_times(views: Views) -> Iterator[dict[str, Any]]:
 def _module_times(kinds: StepKinds, grid: Grid) -> _Columns:
     count, sound, recorded_ns = grid.by_row(), grid.holding(), grid.by_cell(grid.duration_ns)
     likeness, weighted_ns = likeness_of(grid, kinds, count, sound), grid.duration_ns
-    misnamed = stood_for = np.zeros_like(count)
+    misnamed, stands_for = np.zeros_like(count), np.ones(len(count))
     if grid.weight is not None:
         misnamed, wrong = grid.by_row(grid.weight == 0), grid.holding(grid.weight == 0)
         sound[wrong], recorded_ns[wrong] = False, 0
-        of_step = wrong[:, 1:].sum(axis=1).reshape(-1, len(grid.modules)).sum(axis=1)
-        weighted_ns, stood_for = weighted_ns * grid.weight, of_step.repeat(len(grid.modules))
+        weighted_ns, stands_for = weighted_ns * grid.weight, _stands_for(grid, sound, wrong)
     sound[:, 0], recorded_ns[:, 0] = False, 0
     rows, slowest = np.flatnonzero(count), recorded_ns.argmax(axis=1)
     slowest[slowest == 0] = sound[slowest == 0].argmax(axis=1)  # All its layers took no time.
     layers = np.bitwise_count(np.packbits(sound, axis=1)).sum(axis=1, dtype=np.int64)
     found = {
         "sound_layers": layers,
-        "layers": layers + stood_for * (layers > 0),
+        "layers": np.rint(layers * stands_for).astype(np.int64),
         "count": count,
         "misnamed": misnamed.astype(np.int64),
         "duration_ns": grid.by_row(weighted_ns),
@@ -56,6 +55,16 @@ def _module_times(kinds: StepKinds, grid: Grid) -> _Columns:
         "likeness": likeness,
     }
     return grid.keys(rows) | {name: column[rows] for name, column in found.items()}
+
+
+def _stands_for(grid: Grid, sound: Flags, wrong: Flags) -> NDArray[np.float64]:
+    """By row: for how many of its step's layers a sound one stands, whatever its kind."""
+    sound_layers, wrong_layers = (
+        cells.reshape(-1, len(grid.modules), cells.shape[1])[..., 1:].any(axis=1).sum(axis=1)
+        for cells in (sound, wrong)
+    )
+    ratios: NDArray[np.float64] = 1 + wrong_layers / np.maximum(sound_layers, 1)
+    return ratios.repeat(len(grid.modules))
 
 
 def layer_times(views: Views) -> Iterator[dict[str, Any]]:

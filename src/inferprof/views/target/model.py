@@ -59,7 +59,8 @@ def _differences(views: Views, rank: int, model: Model) -> Iterator[str]:
         return
     step, device, mixers, devices = best[0].values()
     modules = f"FROM module_times WHERE {on_device(rank, device)} AND step = {step}"
-    found = Counter(views.value(f"SELECT map_from_entries(list((module, layers))) {modules}"))
+    seen = f"SELECT map_from_entries(list((module, sound_layers))) {modules}"
+    found = Counter(views.value(seen))
     if mixers < expected_mixers and devices > 1:
         yield f"each of a process's {devices} devices has only some of the layers"
     is_cut = mixers < expected_mixers and _is_cut(views, rank, step)
