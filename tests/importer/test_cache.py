@@ -11,7 +11,7 @@ import pytest
 from support.kineto import Kineto, picked
 
 import inferprof
-from inferprof.capture import cache, checksums, database
+from inferprof.capture import cache, database, in_use, upkeep
 from inferprof.capture.writer import TableWriter
 from inferprof.engine.demo import SHIPPED_RECORDING
 from inferprof.readers.chrome import dialects
@@ -198,7 +198,7 @@ def overwritten(tmp_path, cache_folder, monkeypatch):
 
 
 def test_a_file_that_is_overwritten_in_use_is_refused_from_then_on(overwritten, monkeypatch):
-    monkeypatch.setattr(checksums, "_SECONDS_BETWEEN_LOOKS", 0)
+    monkeypatch.setattr(in_use, "_SECONDS_BETWEEN_LOOKS", 0)
     trace, profile = overwritten
     for _ in range(2):
         with pytest.raises(inferprof.InputError, match="overwritten while in use"):
@@ -206,8 +206,22 @@ def test_a_file_that_is_overwritten_in_use_is_refused_from_then_on(overwritten, 
     assert inferprof.open(trace).report()["time"]["busy_us"] == 5
 
 
+def test_a_file_that_another_process_builds_again_is_not_damaged(tmp_path, monkeypatch):
+    monkeypatch.setattr(in_use, "_SECONDS_BETWEEN_LOOKS", 0)
+    first = inferprof.open(trace := save(tmp_path, 0, 5))
+    first.report()
+    upkeep.shrink(0)
+    for ask in (first.ops, lambda: first.sql(TOTAL_NS)):
+        with pytest.raises(inferprof.InputError, match="Open the capture again"):
+            list(ask())
+    monkeypatch.setattr("inferprof.capture.writer._PAGED_OPTIONS", "COMPRESSION zstd")
+    for profile in (inferprof.open(trace), first):
+        assert [row["total_us"] for row in profile.ops()] == [5]
+        assert [row["duration_us"] for row in profile.calls()] == [5]
+
+
 def test_what_was_worked_out_of_an_overwritten_file_is_not_kept(overwritten, monkeypatch):
-    monkeypatch.setattr(checksums, "_SECONDS_BETWEEN_LOOKS", math.inf)
+    monkeypatch.setattr(in_use, "_SECONDS_BETWEEN_LOOKS", math.inf)
     trace, profile = overwritten
     assert profile._views.value(profile._views.stored(TOTAL_NS)) == 7000
     later = inferprof.open(trace)._views

@@ -16,7 +16,7 @@ from typing import Any
 import duckdb
 
 import inferprof
-from inferprof.capture.checksums import REMEDY, checksums_of, damaged
+from inferprof.capture.checksums import checksums_of, damaged
 from inferprof.errors import DamagedCacheError, InputError
 from inferprof.system.paths import cache_folder
 
@@ -26,6 +26,7 @@ PACKAGE = Path(__file__).parents[1]
 _CODE_SUFFIXES = (".py", ".sql", ".toml", ".html")
 LARGE_BYTES = 2**24
 """Less than this is checked in a few milliseconds."""
+REMEDY = "Open the capture again, or repeat the command, and it is imported anew."
 
 
 class UnwritableError(InputError):
@@ -83,12 +84,22 @@ def find_to_query(key: str) -> Entry | None:
 def require_intact(entry: Entry, table: str) -> None:
     """Other queries may be reading the entry, so it is not built again here."""
     for path in damaged(entry.checksums, entry.files.get(table, [])):
-        path.unlink(missing_ok=True)
-        raise DamagedCacheError(f"The cached table of {table} is damaged or gone. {REMEDY}")
+        if not matches_manifest(path):
+            path.unlink(missing_ok=True)
+            raise DamagedCacheError(f"The cached table of {table} is damaged or gone. {REMEDY}")
 
 
-def _find(folder: Path, facts: Mapping[str, Any] | None = None) -> Entry | None:
-    if not (entry := _listed(folder)) or facts not in (None, entry.facts):
+def matches_manifest(path: Path) -> bool | None:
+    """The one on disk now: another process may have built the same rows in other bytes.
+
+    None if there is none.
+    """
+    entry = _listed(path.parent)
+    return not damaged(entry.checksums, [path]) if entry and path in entry.checksums else None
+
+
+def _find(folder: Path, is_current: Callable[[Entry], bool] = bool) -> Entry | None:
+    if not ((entry := _listed(folder)) and is_current(entry)):
         return None
     return None if damaged(entry.checksums, [*entry.checksums]) else entry
 
@@ -119,14 +130,11 @@ def obtain(
     key: str,
     build: Callable[[Path], Entry],
     entries: Path | None = None,
-    facts: Mapping[str, Any] | None = None,
+    is_current: Callable[[Entry], bool] = bool,
 ) -> Entry:
-    """Find the entry or else build it in the empty folder given, while other processes wait.
-
-    If `facts` are given, an entry that has others is built again.
-    """
+    """Find the entry or else build it in the empty folder given, while other processes wait."""
     folder = (entries or entries_folder()) / key
-    if entry := _find(folder, facts):
+    if entry := _find(folder, is_current):
         return entry
     from filelock import FileLock
 
@@ -139,7 +147,7 @@ def obtain(
             "Name another folder in INFERPROF_CACHE."
         ) from error
     with lock:
-        return _find(folder, facts) or _build(folder, build)
+        return _find(folder, is_current) or _build(folder, build)
 
 
 def _build(folder: Path, build: Callable[[Path], Entry]) -> Entry:

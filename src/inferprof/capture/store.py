@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from inferprof.capture import cache, database
-from inferprof.capture.checksums import FilesInUse
+from inferprof.capture.in_use import FilesInUse
 from inferprof.system.paths import cache_folder
 from inferprof.system.resources import usable_cores
 
@@ -25,7 +25,7 @@ class Capture:
         self.paths = paths
         """As the user named them."""
         self.inputs = [Path(path) for path in entry.facts["inputs"]]
-        """The files that were read."""
+        """The files that were read, or that another one stood for."""
         self.origin_ns: int = entry.facts["origin_ns"]
         """The start of the capture, from which reported times count."""
         self._files = [path for files in entry.files.values() for path in files]
@@ -35,8 +35,7 @@ class Capture:
         self.is_large = size_bytes >= _LARGE_BYTES
         self._entries = cache.entries_folder()
         self._derived = f"derived-{cache.key_of(self._files)}"
-        # What was derived from a file that has been written to since may be wrong.
-        self._origin = {"written": cache.key_of(each.st_mtime_ns for each in found)}
+        self._written_ns = max((each.st_mtime_ns for each in found), default=0)
         self.in_use = FilesInUse()
 
     def connect(self) -> database.Connection:
@@ -60,7 +59,7 @@ class Capture:
         """A query over a table's files."""
         cache.require_intact(self._entry, table)
         files = self._entry.files.get(table, [])
-        self.in_use.add({path: self._entry.checksums[path] for path in files})
+        self.in_use.add(files)
         return database.scan(table, files, self._entry.facts["id_offsets"].get(table, ()))
 
     def has_files(self, table: str) -> bool:
@@ -72,10 +71,14 @@ class Capture:
 
         def build(folder: Path) -> cache.Entry:
             write(path := folder / "rows.parquet")
-            return cache.Entry({"rows": [path]}, self._origin)
+            return cache.Entry({"rows": [path]}, {"written_ns": self._written_ns})
 
-        entry = cache.obtain(self._key_of(identity), build, self._entries, self._origin)
-        self.in_use.add(entry.checksums)
+        def is_current(entry: cache.Entry) -> bool:
+            """What was derived from a file that has been written to since may be wrong."""
+            return bool(entry.facts["written_ns"] >= self._written_ns)
+
+        entry = cache.obtain(self._key_of(identity), build, self._entries, is_current)
+        self.in_use.add(entry.files["rows"])
         with suppress(OSError):  # its date of use decides what goes first when the cache is full
             os.utime(self._entries / self._derived)
         return entry.files["rows"][0]

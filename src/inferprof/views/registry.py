@@ -11,6 +11,8 @@ from pkgutil import resolve_name
 from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+import duckdb
+
 from inferprof.capture.cache import key_of
 from inferprof.capture.database import (
     PARQUET_OPTIONS,
@@ -137,6 +139,16 @@ class Views:
             cursor.register(name, table)
         return cursor
 
+    @contextmanager
+    def querying(self, query: str = "", **tables: "pa.Table") -> Iterator[Connection]:
+        """A `cursor`, whose failure names the cause if the cache was cleared under it."""
+        try:
+            with self.cursor(query, **tables) as cursor:
+                yield cursor
+        except duckdb.Error:
+            self.capture.in_use.require_present()
+            raise
+
     def _connect(self) -> Connection:
         try:
             return self._connected_ahead.pop().result()
@@ -206,14 +218,14 @@ class Views:
             return query
 
         def write(path: Path) -> None:
-            with self.cursor(query) as cursor:
+            with self.querying(query) as cursor:
                 cursor.execute(copy_to(path, query, _VIEW_OPTIONS))
 
         return read_parquet([self.capture.derive([query, *self.identity_for(query)], write)])
 
     def _store(self, view: View, path: Path) -> None:
         if view.filler and view.written_by_arrow:
-            with self.cursor() as cursor:
+            with self.querying() as cursor:
                 write_parts(cursor, view, resolve_name(view.filler)(self), path)
             return
         # A user waits for what is written for each chip. Only a row for each kernel is too large.
@@ -228,7 +240,7 @@ class Views:
         filled = resolve_name(view.filler)(self) if view.filler else view.query
         if view.condition and not resolve_name(view.condition)(self):
             filled = f"FROM ({filled}) WHERE false"
-        with self.cursor(filled if isinstance(filled, str) else "") as cursor:
+        with self.querying(filled if isinstance(filled, str) else "") as cursor:
             if not isinstance(filled, str):
                 filled = registered(cursor, view, filled)
             cells = ", ".join(
@@ -259,15 +271,15 @@ class Views:
     def _cursor_with(
         self, query: str, borrowed: Mapping[str, "Query"], limit: str = ""
     ) -> Iterator[Connection]:
-        with self.cursor(query) as cursor, ExitStack() as others:
+        with self.querying(query) as cursor, ExitStack() as others:
             for name, (views, theirs) in borrowed.items():
-                result = others.enter_context(views.cursor(theirs)).sql(f"FROM ({theirs}){limit}")
+                result = others.enter_context(views.querying(theirs)).sql(f"FROM ({theirs}){limit}")
                 cursor.register(name, result.to_arrow_reader(_ROWS_PER_FETCH))
             yield cursor
 
     def rows(self, query: str, **tables: "pa.Table") -> list[dict[str, Any]]:
         """For use within a module. The query may also name `tables`."""
-        with self.cursor(query, **tables) as cursor:
+        with self.querying(query, **tables) as cursor:
             names = [column[0] for column in cursor.execute(query).description]
             return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
@@ -278,19 +290,19 @@ class Views:
 
     def value(self, query: str) -> Any:
         """The first cell of the result, or None if it has no rows."""
-        with self.cursor(query) as cursor:
+        with self.querying(query) as cursor:
             row = cursor.execute(query).fetchone()
         return row[0] if row else None
 
     def arrays(self, query: str) -> Mapping[str, "NDArray[Any]"]:
-        with self.cursor(query) as cursor:
+        with self.querying(query) as cursor:
             # `sql` hands over many rows faster, but binds the query twice.
             result = cursor.sql(query) if self.capture.is_large else cursor.execute(query)
             return cast("Mapping[str, NDArray[Any]]", result.fetchnumpy())
 
     def batches(self, query: str, **tables: "pa.Table") -> Iterator[list["NDArray[Any]"]]:
         """The columns of many rows at a time, which must have no nulls."""
-        with self.cursor(query, **tables) as cursor:
+        with self.querying(query, **tables) as cursor:
             for batch in cursor.sql(query).to_arrow_reader(_ROWS_PER_BATCH):
                 yield [column.to_numpy() for column in batch.columns]
 

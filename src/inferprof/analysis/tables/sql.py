@@ -19,7 +19,7 @@ from inferprof.views.registry import fetched
 
 def sql(views: Views, query: str) -> Table:
     """Runs one SELECT. The capture's database reads no other file and keeps its settings."""
-    with _as_input_error(), views.cursor() as cursor:
+    with _as_input_error(views), views.cursor() as cursor:
         if [each.type for each in cursor.extract_statements(query)] != [
             duckdb.StatementType.SELECT
         ]:
@@ -28,7 +28,7 @@ def sql(views: Views, query: str) -> Table:
     tables, columns = _names_in(tree)
     # A derived column would hide an alias of the same name, so a query that runs without gets none.
     with (
-        _as_input_error(),
+        _as_input_error(views),
         suppress(duckdb.BinderException),
         _cursor_for(views, tables, set()) as cursor,
     ):
@@ -36,11 +36,11 @@ def sql(views: Views, query: str) -> Table:
         columns = set()
 
     def produce() -> Iterator[Row]:
-        with _as_input_error(), _cursor_for(views, tables, columns) as cursor:
+        with _as_input_error(views), _cursor_for(views, tables, columns) as cursor:
             for row in fetched(cursor.execute(query)):
                 yield [float(value) if isinstance(value, Decimal) else value for value in row]
 
-    with _as_input_error(), _cursor_for(views, tables, columns) as cursor:
+    with _as_input_error(views), _cursor_for(views, tables, columns) as cursor:
         return Table(_distinct(cursor.sql(query).columns), produce)
 
 
@@ -116,10 +116,12 @@ def _distinct(columns: list[str]) -> list[str]:
 
 
 @contextmanager
-def _as_input_error() -> Iterator[None]:
+def _as_input_error(views: Views) -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:
+        if isinstance(error, duckdb.OperationalError | duckdb.PermissionException):
+            views.capture.in_use.require_present()
         cause = str(error).partition("\n")[0]
         raise InputError(
             f"The query failed. {cause}\nThe tables: {', '.join(TABLES)}. "
