@@ -154,6 +154,22 @@ def test_of_traces_joined_in_one_file_only_the_first_is_read(
     assert not {"file_cut", "events_lost"} & codes(profile).keys()
 
 
+@pytest.mark.parametrize(
+    ("ends_before", "between", "kernels"),
+    [(None, "\n==> b.json <==\n", 5), ("LAST", "", 4)],
+)
+def test_a_second_trace_is_found_after_other_text_or_a_cut(tmp_path, ends_before, between, kernels):
+    header = {"schemaVersion": 1, "deviceProperties": [{"id": 0}, {"id": 1}]}
+    first = json.dumps(header | {"traceEvents": five_kernels().events})
+    second = first.replace("[{", '[{"x": 1}], "distributedInfo": {"rank": 7}, "y": [{', 1)
+    first = first[: first.index(ends_before)] if ends_before else first
+    (tmp_path / "t.json").write_text(first + between + second)
+    profile = inferprof.open(tmp_path)
+    assert picked(profile.ranks(), "rank", "kernels") == [(0, kernels)]
+    assert codes(profile)["traces_joined"] == 1
+    assert ("file_cut" in codes(profile)) == bool(ends_before)
+
+
 def test_segments_parsed_on_threads_add_up_to_the_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(segments, "SEGMENT_BYTES", 1)
     monkeypatch.setattr(staging, "_BYTES_WORTH_COMPILING", 1)

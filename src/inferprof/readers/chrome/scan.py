@@ -14,7 +14,6 @@ from typing import Any
 from inferprof.errors import InputError
 from inferprof.readers.base import Part
 from inferprof.readers.chrome.pairs import join_begins_and_ends
-from inferprof.readers.chrome.segments import split_header
 from inferprof.readers.chrome.spool import Spool
 from inferprof.readers.chrome.staging import Remarks, expect, stage
 from inferprof.readers.files import File
@@ -71,11 +70,11 @@ def scan(files: Sequence[File], part: Part) -> Trace:
     outside, left_open = b"", []
     for file in files:
         try:
-            header, remarks = _stage_file(file, events, part)
+            remarks = _stage_file(file, events, part)
         except InputError as error:
             raise InputError(f"{file.path} is no usable trace: {error}") from None
-        outside += header + b"".join(remarks.after_array)
-        if file.damaged or (not remarks.after_array and b"traceEvents" in header):
+        outside += remarks.header + b"".join(remarks.after_array)
+        if file.damaged or (not remarks.after_array and b"traceEvents" in remarks.header):
             _warn_of_cut(file, part)
         elif not remarks.after_array:
             left_open.append(file)
@@ -85,19 +84,17 @@ def scan(files: Sequence[File], part: Part) -> Trace:
     return Trace(files[0].path, outside.decode(errors="replace"), events, left_open)
 
 
-def _stage_file(file: File, events: Spool, part: Part) -> tuple[bytes, Remarks]:
-    """Returns the text before its events, and what else was found."""
+def _stage_file(file: File, events: Spool, part: Part) -> Remarks:
     shortest_us = _SHORTEST_FRAME_US if file.likely_bytes >= _LARGE_TRACE_BYTES else 0
     with file.filling(part.advance) as fill:
-        header, first = split_header(fill)
-        remarks = stage(first, fill, shortest_us, events, part.threads)
+        remarks = stage(fill, shortest_us, events, part.threads)
     if shortest_us and remarks.short_frames:
         message = (
             f"Python frames under {shortest_us} us are left out of a trace this large: "
             f"{remarks.short_frames:,}. No figure depends on them."
         )
         part.note("short_frames_left_out", message, remarks.short_frames)
-    return header, remarks
+    return remarks
 
 
 def _warn_of_cut(file: File, part: Part) -> None:
