@@ -51,11 +51,22 @@ def test_requests_lose_the_row_whose_start_is_cut(tmp_path, cut):
     assert codes(profile)["file_cut"] == 1
 
 
-@pytest.mark.parametrize("ending", ["", "\n", "\nchecked on Monday", "\nTotal,256,16,272,"])
+@pytest.mark.parametrize(
+    "ending",
+    ["", "\n", "\nchecked", "\nTotal,256,16,272,", "\nTotal,256", "\nseen by Li, 3 March\n"],
+)
 def test_no_last_line_break_and_no_remark_is_a_cut(tmp_path, ending):
     profile = opened(tmp_path, "request.csv", REQUESTS + ending)
     assert picked(profile.requests(), "id") == [("a",), ("b",)]
     assert not {"file_cut", "rows_lost"} & codes(profile).keys()
+
+
+def test_a_column_that_only_some_rows_fill_makes_no_cut(tmp_path):
+    header, first, second = STEP_TIMES.splitlines()
+    text = f"{header},Note\n{first},slow\n{second}\n{second.replace('2,', '3,', 1)}"
+    profile = opened(tmp_path, "step_trace_time.csv", text)
+    assert picked(profile.ranks(), "idle_us") == [(2500 + 2600 + 2600,)]
+    assert "file_cut" not in codes(profile)
 
 
 def test_a_gzipped_table_that_is_cut_loses_its_last_row(tmp_path):

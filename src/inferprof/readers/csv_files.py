@@ -1,5 +1,6 @@
 """A profiler's CSV file that is held in memory whole."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from inferprof.text.delimited import Header, Record, read_records
 
 # A clock's reading has at least as many, and no fewer than in the row before.
 _CLOCK_DIGITS = 10
+SUMMARY_LABELS = ("total", "sum", "average", "mean")
 
 
 def whole_records(
@@ -16,7 +18,7 @@ def whole_records(
 ) -> tuple[Header, list[Record]]:
     """Without a last row that was cut, whose last number would be wrong."""
     header, records = read_records(plain, accepts, expected)
-    is_open = bool(records) and records[-1].open_cells > 0
+    is_open = bool(records) and records[-1].is_open
     if is_cut := is_open and (file.damaged or _ends_too_soon(header, records)):
         records.pop()
     if is_cut or file.damaged:
@@ -24,11 +26,19 @@ def whole_records(
     return header, records
 
 
+def is_remark(first_cell: str) -> bool:
+    """What a user wrote below the rows. A profiler begins a row with a number or a plain name."""
+    is_name = re.fullmatch(r"[!-~]+", first_cell)
+    return not is_name or first_cell.lower().rstrip(":") in SUMMARY_LABELS
+
+
 def _ends_too_soon(header: Header, records: list[Record]) -> bool:
-    """Editors also leave out the last line break, and a remark below the rows has one cell."""
-    if 1 < records[-1].open_cells < header.width:
-        return True
-    if records[-1].open_cells != header.width or len(records) == 1:
+    """Editors also leave out the last line break, and empty cells at the end of a row."""
+    *others, last = records
+    if last.written_cells == 1 or is_remark(last.cells[0]):
         return False
-    before, last = (each.cells[header.width - 1].partition(".")[0] for each in records[-2:])
-    return before.isdigit() and len(before) >= _CLOCK_DIGITS and 0 < len(last) < len(before)
+    width = min([header.width, *(each.written_cells for each in others)])
+    if last.written_cells != width or not others:
+        return last.written_cells < width
+    before, own = (each.cells[width - 1].partition(".")[0] for each in records[-2:])
+    return before.isdigit() and len(before) >= _CLOCK_DIGITS and 0 < len(own) < len(before)

@@ -51,8 +51,10 @@ class Record:
 
     line: int
     cells: tuple[str, ...]
-    open_cells: int = 0
-    """How many it has in the file, if the file ends in it without a line break."""
+    written_cells: int = 0
+    """How many it has in the file."""
+    is_open: bool = False
+    """Whether the file ends in it, without a line break."""
 
 
 def find_header(lines: Sequence[str], accepts: Callable[[set[str]], bool]) -> Header | None:
@@ -100,8 +102,7 @@ def _records(path: Path, lines: Sequence[str], header: Header) -> Iterator[Recor
             if any(cells[width:]):
                 raise InputError(f"{path}, line {line}: more cells than the header's {width}.")
             if any(cells) and cells != header.titles:
-                open_cells = len(cells) if line == open_line else 0
-                yield Record(line, (cells + ("",) * width)[:width], open_cells)
+                yield Record(line, (cells + ("",) * width)[:width], len(cells), line == open_line)
     except csv.Error as error:
         raise InputError(f"{path}, line {header.line + reader.line_num}: {error}.") from None
 

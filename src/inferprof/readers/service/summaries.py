@@ -12,7 +12,7 @@ import msgspec
 from inferprof.errors import InputError
 from inferprof.readers import sqlite
 from inferprof.readers.base import Part, Source
-from inferprof.readers.csv_files import whole_records
+from inferprof.readers.csv_files import SUMMARY_LABELS, is_remark, whole_records
 from inferprof.readers.service import table_kind
 from inferprof.readers.service.attributes import Process
 from inferprof.readers.service.identities import plain_id
@@ -21,7 +21,6 @@ from inferprof.readers.service.rows import Cells
 from inferprof.readers.service.tables import write_steps
 from inferprof.text import delimited
 
-_SUMMARY_LABELS = ("total", "sum", "average", "mean")
 _COUNTS = {"input_tokens": "recvtokensize", "output_tokens": "replytokensize"}
 _LATENCIES = {
     "e2e_ns": "executiontime",
@@ -112,14 +111,14 @@ def _write(tables: _Tables, source: Source, part: Part, form: str) -> None:
     )
 
 
-def _is_entry(row: Cells, name_key: str) -> bool:
-    """Not a remark or a total that a spreadsheet's user put below the rows."""
-    return len(row) > 1 and (row.text(name_key) or "total").lower() not in _SUMMARY_LABELS
-
-
 def _is_request(row: Cells) -> bool:
-    named = _is_entry(row, "httprid")
+    """Not a remark or a total that a spreadsheet's user put below the rows."""
+    named = (row.text("httprid") or "total").lower() not in SUMMARY_LABELS
     return named and (row.start_ns(), row.duration_ns("executiontime")) != (None, None)
+
+
+def _is_entry(row: Cells, name_key: str) -> bool:
+    return len(row) > 1 and not is_remark(row.text(name_key) or "")
 
 
 def _warn_of_timeless_rows(tables: _Tables, part: Part) -> None:
