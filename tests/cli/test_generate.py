@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from support.broken_model import break_model
 from support.models import tiny_model
 
 from inferprof.engine import Engine, SamplingSettings
@@ -129,3 +130,11 @@ def test_record_makes_a_capture(generate, cli, tmp_path):
     assert generate("Hi", "--ignore-eos", "--record", tmp_path).status == 0
     steps = cli("steps", tmp_path, "--format", "json").json
     assert [step["phase"] for step in steps] == ["prefill"] + ["decode"] * 7
+
+
+@pytest.mark.parametrize("asked", ["hi", "hi --format json", "--requests r.jsonl"])
+def test_a_model_that_gives_no_numbers_fails_the_command(cli, tmp_path, monkeypatch, asked):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "r.jsonl").write_text('{"prompt": "hi"}')
+    run = cli("generate", *asked.split(), "--model", break_model(tiny_model(tmp_path / "m")))
+    assert (run.status, "logits that are not numbers" in run.err) == (2, True)

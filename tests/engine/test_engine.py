@@ -228,6 +228,7 @@ def test_a_failing_step_ends_open_requests_with_an_error(engine, monkeypatch):
         ({"num_hidden_layers": 3}, "lack model.layers.2"),
         ({"num_key_value_heads": 4}, "heads must divide"),
         ({"hidden_size": 0}, "hidden_size"),
+        ({"rope_theta": 0}, "rope_theta must be"),
     ],
 )
 def test_an_unusable_config_is_named(make_engine, tmp_path, changes, message):
@@ -235,6 +236,15 @@ def test_an_unusable_config_is_named(make_engine, tmp_path, changes, message):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     with pytest.raises(InputError, match=message):
         make_engine(tmp_path)
+
+
+def test_layers_that_the_config_leaves_out_are_named(make_engine, tmp_path, caplog):
+    make_engine(tiny_model(tmp_path))
+    assert not caplog.text
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"num_hidden_layers": 1}))
+    make_engine(tmp_path)
+    assert "more layers than config.json's 1." in caplog.text
 
 
 def test_cut_weights_and_pickles_are_refused(make_engine, tmp_path):

@@ -14,7 +14,7 @@ from inferprof.table import Table
 from inferprof.text.escapes import printable
 
 if TYPE_CHECKING:
-    from inferprof.engine import Engine, SamplingSettings
+    from inferprof.engine import Engine, Output, SamplingSettings
 
 
 def _setting(help: str, *names: str, **details: Any) -> Any:
@@ -84,6 +84,7 @@ def generate(
                 _stream(engine, asked, settings)
                 return
             [outputs] = engine.generate([asked], settings)
+            _require_sound(engine, outputs)
             rows = [request_file.output_row(0, one) for one in outputs]
             table = Table.from_dicts(rows, request_file.COLUMNS)
     for_terminal = format is Format.TABLE and not output
@@ -113,8 +114,14 @@ def _stream(engine: "Engine", prompt: str | list[int], settings: "SamplingSettin
     for other in outputs[1:]:
         _print_text(f"\n--- output {other.index} ---\n{other.text}")
     print()
+    _require_sound(engine, outputs)
+
+
+def _require_sound(engine: "Engine", outputs: "list[Output]") -> None:
+    from inferprof.engine.outputs import NOT_NUMBERS
+
     if any(one.finish_reason == "error" for one in outputs):
-        raise InputError(f"{engine.name} gave logits that are not numbers. Check its weights.")
+        raise InputError(f"{engine.name} {NOT_NUMBERS}")
 
 
 def _print_text(text: str) -> None:

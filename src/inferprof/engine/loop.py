@@ -1,5 +1,6 @@
 """One step of the engine: schedule, prepare, forward, sample, detokenize."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ import numpy as np
 from inferprof.engine import scheduler
 from inferprof.engine.batch import ForwardBatch, make_batch
 from inferprof.engine.blocks import BlockPool
-from inferprof.engine.outputs import FinishReason, Output, Update
+from inferprof.engine.outputs import NOT_NUMBERS, FinishReason, Output, Update
 from inferprof.engine.request import Request
 from inferprof.engine.sampling.sampler import NO_TOKEN, Draw, Picked
 from inferprof.engine.sampling.search import BeamSearch, Drawing, Search
@@ -20,6 +21,7 @@ from inferprof.engine.scheduler import Schedule, Scheduler
 from inferprof.engine.settings import EngineSettings
 
 STAGES = ("schedule", "prepare", "forward", "sample", "detokenize")
+_log = logging.getLogger(__name__)
 
 
 class Forward(Protocol):
@@ -150,6 +152,7 @@ class Loop:
                 self.totals.accepted_tokens += search.choose(chunk, rows)
                 sampled[request.id] = None
             else:
+                _log.info("Request %r failed: the model %s", request.id, NOT_NUMBERS)
                 self.abort(request, "error")
         return [request_id for request_id in sampled if request_id in self._open]
 

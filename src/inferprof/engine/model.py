@@ -1,5 +1,6 @@
 """The one decoder that Llama, Mistral, Qwen2 and Qwen3 all are, over any backend."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from inferprof.errors import InputError
 _DEFAULT_CACHE_BYTES = 2 * 2**30
 _MAX_DEFAULT_BLOCKS = 2**16
 _SMALLER_STEPS = "Lower max_step_tokens, max_batch_size or kv_blocks"
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,11 @@ class Model:
             self._checkpoint.read("model.embed_tokens.weight", *shape)
         )
         self._layers = [self._load_layer(index) for index in range(config.num_hidden_layers)]
+        if f"model.layers.{len(self._layers)}.input_layernorm.weight" in self._checkpoint:
+            _log.warning(
+                "The weights have more layers than config.json's %d. Only those are run.",
+                len(self._layers),
+            )
         self._norm = self._load_norm("model.norm")
         tied = config.tie_word_embeddings and "lm_head.weight" not in self._checkpoint
         head = "model.embed_tokens" if tied else "lm_head"

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 FinishReason = Literal["stop", "length", "cancelled", "error"]
+NOT_NUMBERS = "gave logits that are not numbers. Check its weights."
+"""Why a request ends in an error while the engine goes on."""
 
 
 @dataclass(frozen=True)

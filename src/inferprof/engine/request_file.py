@@ -5,7 +5,7 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from inferprof.engine.engine import Engine
-from inferprof.engine.outputs import Output, Update, join_updates
+from inferprof.engine.outputs import NOT_NUMBERS, Output, Update, join_updates
 from inferprof.engine.request import Prompt
 from inferprof.engine.request_lines import Line, parse_line
 from inferprof.engine.settings import SamplingSettings, SettingError
@@ -34,6 +34,8 @@ def run_lines(engine: Engine, lines: Mapping[int, str], defaults: Mapping[str, A
     rows = []
     for number, stream in streams.items():
         outputs = join_updates(stream) or [Output(0, [], "", "error", None, None)]
+        if any(output.finish_reason == "error" for output in outputs):
+            errors.setdefault(number, f"The model {NOT_NUMBERS}")
         rows += [output_row(number, output) | {"error": errors.get(number)} for output in outputs]
     return Table.from_dicts(rows, COLUMNS)
 

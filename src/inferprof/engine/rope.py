@@ -24,6 +24,8 @@ class Rope:
         self._amplitude = 1.0
         self._table: Floats = np.empty((0, config.head_size), np.float32)
         try:
+            if not 0 < scaling["rope_theta"] < math.inf:
+                raise InputError("config.json: rope_theta must be a positive number.")
             exponents = np.arange(0, config.head_size, 2) / config.head_size
             frequencies = scaling["rope_theta"] ** -exponents
             self._frequencies = (frequencies * self._scale(frequencies, scaling)).astype(np.float32)
