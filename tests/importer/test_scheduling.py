@@ -3,7 +3,7 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import pytest
 from distributed import LocalCluster
@@ -92,6 +92,19 @@ def start_worker(scheduler, tmp_path):
     for worker in workers:
         worker.kill()
         worker.wait()
+
+
+def test_a_scheduler_that_goes_away_is_named(tmp_path, monkeypatch):
+    def cancelled(*_):
+        raise CancelledError
+
+    cluster_of(tmp_path, 2)
+    monkeypatch.setattr("inferprof.importer.scheduling.as_completed", cancelled)
+    with (
+        LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None) as local,
+        pytest.raises(inferprof.InputError, match="went away"),
+    ):
+        durations(tmp_path, scheduler=local.scheduler_address)
 
 
 def test_a_cluster_survives_a_killed_worker_and_rereads_only_what_changed(

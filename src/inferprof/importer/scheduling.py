@@ -1,7 +1,7 @@
 """Runs the same reading of each source here, on a pool of processes, or on a Dask cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import as_completed
+from concurrent.futures import CancelledError, as_completed
 from contextlib import contextmanager
 from typing import Any
 
@@ -83,4 +83,10 @@ def _cluster(address: str) -> Iterator[Callable[..., Any]]:
             client.wait_for_workers(1, timeout=_CLUSTER_WAIT_SECONDS)
         except TimeoutError:
             raise InputError(f"The Dask scheduler at {address} has no workers.") from None
-        yield client.get_executor(pure=False).submit
+        try:
+            yield client.get_executor(pure=False).submit
+        except CancelledError:
+            raise InputError(
+                f"The Dask scheduler at {address} went away, or cancelled the import. "
+                "What was read so far is kept, so repeat the command."
+            ) from None
