@@ -4,11 +4,13 @@ import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import fields
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from inferprof.limits.target import Target
+from inferprof.system.paths import protect
 
 # By the command's parameter that they fill: the options' prefix, and their heading in the help.
 _GROUPS = {
@@ -29,6 +31,9 @@ def with_target(command: Callable[..., None]) -> Callable[..., None]:
             prefix, _ = _GROUPS[group]
             given = {each.name: arguments.pop(prefix + each.name, None) for each in fields(Target)}
             arguments[group] = Target(**given)
+            # A command may read these late, on another thread, or not at all.
+            named = [Path(given[name]) for name in ("chip", "model") if given[name]]
+            protect([*named, *(path / "config.json" for path in named)])
         command(*positional, **arguments)
 
     kept = [each for name, each in own.parameters.items() if name not in groups]

@@ -42,7 +42,9 @@ def open_capture(
     entry = cache.find_to_query(key) or _import(
         key, jobs, found.problems, resources or Resources(), progress
     )
-    return Capture(entry, paths)
+    capture = Capture(entry, paths)
+    capture.inputs += [file.path for source in found.sources for file in source.covers]
+    return capture
 
 
 def _import(

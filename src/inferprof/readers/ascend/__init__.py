@@ -81,17 +81,18 @@ def _sources(folder: Path, run: _Run) -> Iterator[Source]:
     info += tuple(File(path) for path in [folder / _METADATA, *beside] if path.is_file())
     for file in [] if everything else run.step_times:
         yield Source(f"{__name__}.step_times:read", (file,), info)
+    covered = (*everything, *run.step_times)
     timeline = traces.pop() if len(traces) == 1 and len(tables) == 1 else ()
     for files in tables:
         chips = databases[0] if one_run and databases else ()
-        yield Source(f"{__name__}.table:read", files, (*info, *timeline, *chips), everything)
+        yield Source(f"{__name__}.table:read", files, (*info, *timeline, *chips), covered)
     if one_run and tables:
         return
     for files in databases:
         logs = sqlite.write_ahead_log(files[0])
-        yield Source(f"{__name__}.database:read", files, (*info, *logs), everything)
+        yield Source(f"{__name__}.database:read", files, (*info, *logs), covered)
     for files in [] if one_run and databases else traces:
-        yield Source(f"{chrome.__name__}.dialects:read", files, info, everything)
+        yield Source(f"{chrome.__name__}.dialects:read", files, info, covered)
 
 
 def _preferring(folder_name: str, files: list[File]) -> list[File]:
