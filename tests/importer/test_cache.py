@@ -206,6 +206,16 @@ def test_a_file_that_is_overwritten_in_use_is_refused_from_then_on(overwritten, 
     assert inferprof.open(trace).report()["time"]["busy_us"] == 5
 
 
+def test_an_overwritten_file_is_noticed_without_its_manifest(
+    overwritten, cache_folder, monkeypatch
+):
+    monkeypatch.setattr(in_use, "_SECONDS_BETWEEN_LOOKS", 0)
+    for manifest in cache_folder.rglob(cache.MANIFEST):
+        manifest.write_text("")
+    with pytest.raises(inferprof.InputError, match="overwritten while in use"):
+        overwritten[1]._views.value(TOTAL_NS)
+
+
 def test_a_file_that_another_process_builds_again_is_not_damaged(tmp_path, monkeypatch):
     monkeypatch.setattr(in_use, "_SECONDS_BETWEEN_LOOKS", 0)
     first = inferprof.open(trace := save(tmp_path, 0, 5))
@@ -223,7 +233,9 @@ def test_a_file_that_another_process_builds_again_is_not_damaged(tmp_path, monke
 def test_what_was_worked_out_of_an_overwritten_file_is_not_kept(overwritten, monkeypatch):
     monkeypatch.setattr(in_use, "_SECONDS_BETWEEN_LOOKS", math.inf)
     trace, profile = overwritten
-    assert profile._views.value(profile._views.stored(TOTAL_NS)) == 7000
+    assert profile._views.value(TOTAL_NS) == 7000
+    with pytest.raises(inferprof.InputError, match="overwritten while in use"):
+        profile._views.stored(TOTAL_NS)
     later = inferprof.open(trace)._views
     assert later.value(later.stored(TOTAL_NS)) == 5000
 

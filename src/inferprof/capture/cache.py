@@ -98,10 +98,9 @@ def matches_manifest(path: Path) -> bool | None:
     return not damaged(entry.checksums, [path]) if entry and path in entry.checksums else None
 
 
-def _find(folder: Path, is_current: Callable[[Entry], bool] = bool) -> Entry | None:
-    if not ((entry := _listed(folder)) and is_current(entry)):
-        return None
-    return None if damaged(entry.checksums, [*entry.checksums]) else entry
+def _find(folder: Path) -> Entry | None:
+    entry = _listed(folder)
+    return None if not entry or damaged(entry.checksums, [*entry.checksums]) else entry
 
 
 def _bytes_of(paths: Sequence[Path]) -> int:
@@ -126,15 +125,10 @@ def _listed(folder: Path) -> Entry | None:
     return Entry(files, manifest["facts"], checksums)
 
 
-def obtain(
-    key: str,
-    build: Callable[[Path], Entry],
-    entries: Path | None = None,
-    is_current: Callable[[Entry], bool] = bool,
-) -> Entry:
+def obtain(key: str, build: Callable[[Path], Entry], entries: Path | None = None) -> Entry:
     """Find the entry or else build it in the empty folder given, while other processes wait."""
     folder = (entries or entries_folder()) / key
-    if entry := _find(folder, is_current):
+    if entry := _find(folder):
         return entry
     from filelock import FileLock
 
@@ -147,7 +141,7 @@ def obtain(
             "Name another folder in INFERPROF_CACHE."
         ) from error
     with lock:
-        return _find(folder, is_current) or _build(folder, build)
+        return _find(folder) or _build(folder, build)
 
 
 def _build(folder: Path, build: Callable[[Path], Entry]) -> Entry:

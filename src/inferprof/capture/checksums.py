@@ -12,12 +12,14 @@ from inferprof.system.resources import usable_cores
 # Few enough to stay in the CPU's cache between the reading and the checksum.
 _BLOCK_BYTES = 2**18
 _BYTES_WORTH_THREADS = 2**24
-State = tuple[int, int, int]
-"""A file's size and dates."""
+
+
+def checksum_of(path: Path) -> int:
+    return _checksum_when(path, _state_of(path))
 
 
 def checksums_of(paths: Sequence[Path]) -> list[int]:
-    states = list(map(state_of, paths))
+    states = list(map(_state_of, paths))
     if sum(size for size, *_ in states) < _BYTES_WORTH_THREADS:
         return list(map(_checksum_when, paths, states))
     with ThreadPoolExecutor(usable_cores()) as pool:
@@ -32,7 +34,7 @@ def damaged(checksums: Mapping[Path, int], paths: Sequence[Path]) -> Sequence[Pa
     return [path for path, checksum in found if checksum != checksums[path]]
 
 
-def state_of(path: Path) -> State:
+def _state_of(path: Path) -> tuple[int, int, int]:
     found = path.stat()
     return found.st_size, found.st_mtime_ns, found.st_ctime_ns
 

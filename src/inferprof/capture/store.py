@@ -29,13 +29,11 @@ class Capture:
         self.origin_ns: int = entry.facts["origin_ns"]
         """The start of the capture, from which reported times count."""
         self._files = [path for files in entry.files.values() for path in files]
-        found = [path.stat() for path in self._files]
-        size_bytes = sum(each.st_size for each in found)
+        size_bytes = sum(path.stat().st_size for path in self._files)
         self.is_small = size_bytes < database.SMALL_BYTES
         self.is_large = size_bytes >= _LARGE_BYTES
         self._entries = cache.entries_folder()
         self._derived = f"derived-{cache.key_of(self._files)}"
-        self._written_ns = max((each.st_mtime_ns for each in found), default=0)
         self.in_use = FilesInUse()
 
     def connect(self) -> database.Connection:
@@ -59,7 +57,7 @@ class Capture:
         """A query over a table's files."""
         cache.require_intact(self._entry, table)
         files = self._entry.files.get(table, [])
-        self.in_use.add(files)
+        self.in_use.add(self._entry, files)
         return database.scan(table, files, self._entry.facts["id_offsets"].get(table, ()))
 
     def has_files(self, table: str) -> bool:
@@ -71,14 +69,11 @@ class Capture:
 
         def build(folder: Path) -> cache.Entry:
             write(path := folder / "rows.parquet")
-            return cache.Entry({"rows": [path]}, {"written_ns": self._written_ns})
+            self.in_use.require_unchanged()  # Wrong rows would be kept for later processes.
+            return cache.Entry({"rows": [path]}, {})
 
-        def is_current(entry: cache.Entry) -> bool:
-            """What was derived from a file that has been written to since may be wrong."""
-            return bool(entry.facts["written_ns"] >= self._written_ns)
-
-        entry = cache.obtain(self._key_of(identity), build, self._entries, is_current)
-        self.in_use.add(entry.files["rows"])
+        entry = cache.obtain(self._key_of(identity), build, self._entries)
+        self.in_use.add(entry, entry.files["rows"])
         with suppress(OSError):  # its date of use decides what goes first when the cache is full
             os.utime(self._entries / self._derived)
         return entry.files["rows"][0]

@@ -130,7 +130,7 @@ class Views:
 
     def cursor(self, query: str = "", **tables: "pa.Table") -> Connection:
         """One that can run `query`: the tables and views that it names are there, and `tables`."""
-        self.capture.in_use.require_unchanged()
+        self.capture.in_use.look_now_and_then()
         in_database = self._in_database
         cursor = in_database.get(Capture, self._connect).cursor()
         for name in sources_of(query):
