@@ -10,6 +10,7 @@ import inferprof
 from inferprof.readers.chrome import scan, segments, staging
 from inferprof.readers.chrome.columns import Parser
 from inferprof.readers.chrome.cutter import Cutter
+from inferprof.readers.chrome.joined import start_of_another
 
 TRICKY = ['},{"ph": "X"}', "]}", "\\", '"', "é字", "\n"]
 ARGUMENTS = st.recursive(
@@ -156,18 +157,40 @@ def test_of_traces_joined_in_one_file_only_the_first_is_read(
 
 @pytest.mark.parametrize(
     ("ends_before", "between", "kernels"),
-    [(None, "\n==> b.json <==\n", 5), ("LAST", "", 4)],
+    [(None, "\n==> b.json <==\n", 5), ("LAST", "", 4), ('"LAST', "", 4)],
 )
 def test_a_second_trace_is_found_after_other_text_or_a_cut(tmp_path, ends_before, between, kernels):
     header = {"schemaVersion": 1, "deviceProperties": [{"id": 0}, {"id": 1}]}
     first = json.dumps(header | {"traceEvents": five_kernels().events})
-    second = first.replace("[{", '[{"x": 1}], "distributedInfo": {"rank": 7}, "y": [{', 1)
+    second = json.dumps({"distributedInfo": {"rank": 7}} | json.loads(first), indent=1)
     first = first[: first.index(ends_before)] if ends_before else first
     (tmp_path / "t.json").write_text(first + between + second)
     profile = inferprof.open(tmp_path)
     assert picked(profile.ranks(), "rank", "kernels") == [(0, kernels)]
     assert codes(profile)["traces_joined"] == 1
     assert ("file_cut" in codes(profile)) == bool(ends_before)
+
+
+@given(st.integers(1, 600), st.sampled_from(["", "\n", "\n==> b <==\n"]))
+def test_a_second_trace_is_found_wherever_the_first_was_cut(cut, between):
+    events = five_kernels().events
+    first = (json.dumps(events)[1:] + "}")[:-cut] + between
+    second = json.dumps({"deviceProperties": [{"id": 0}, {"id": 1}], "traceEvents": events})
+    text = (first + second).encode()
+    (cutter := Cutter(Parser().add)).cut(text)
+    assert start_of_another(text, cutter) == len(first)
+
+
+@pytest.mark.parametrize("name", ["plain", 'a "quote"'])
+def test_events_within_an_argument_or_the_metadata_are_no_second_trace(tmp_path, name):
+    nested = {"traceEvents": [{"ph": "X", "name": "inner"}]}
+    trace = Kineto().kernel("first", 0, 1, other=nested).kernel("NAME", 5, 1).kernel("last", 9, 1)
+    after = {"otherData": nested, "distributedInfo": {"rank": 3}}
+    text = json.dumps({"traceEvents": trace.events} | after).replace("NAME", name)
+    (tmp_path / "t.json").write_text(text)
+    profile = inferprof.open(tmp_path)
+    assert picked(profile.ranks(), "rank", "kernels") == [(3, 3)]
+    assert not {"traces_joined", "file_cut"} & codes(profile).keys()
 
 
 def test_segments_parsed_on_threads_add_up_to_the_whole(tmp_path, monkeypatch):

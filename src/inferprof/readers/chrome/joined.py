@@ -1,26 +1,51 @@
 """Finds where a second trace begins in a file. Its events have another rank, or another clock."""
 
-import codecs
+import json
 import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+import msgspec
 
 from inferprof.readers.chrome.cutter import Cutter
 
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _END_BEFORE_ANOTHER = re.compile(rb'(?:\A\]|\})(?=\s*(?:\xef\xbb\xbf)?(?:\[|\{\s*"))')
+_AFTER_A_KEY = re.compile(rb'"\s*:\s*\Z')
+_KEYS_TRIED, _BRACES_TRIED, _HEADER_BYTES, _INDENT_BYTES = 4, 1000, 2**17, 256
 
 
-def start_of_another(text: bytes, cutter: Cutter, header: bytes) -> int | None:
-    """In `text`, which the cutter has been through. `header` is the first trace's."""
+def start_of_another(text: bytes, cutter: Cutter) -> int | None:
+    """In `text`, which the cutter has been through."""
     after = cutter.after_array or b""
     events_end = len(text) - len(after)
+    # If the first was cut short, the second lies among what was taken for its events.
+    keys = _EVENTS_KEY.finditer(text, 0 if cutter.lost or cutter.repaired else events_end)
+    starts = [start for key in islice(keys, _KEYS_TRIED) for start in _trace_around(text, key)]
     if (end := _END_BEFORE_ANOTHER.search(after)) and after.find(b'"ph"', end.end()) >= 0:
-        found = events_end + end.end()
-    else:
-        found = None
-    # The first may have been cut short, and a profiler opens each trace with the same key.
-    start = 0 if cutter.lost or cutter.repaired else events_end
-    if key := _EVENTS_KEY.search(text, start, len(text) if found is None else found):
-        opening = header.removeprefix(codecs.BOM_UTF8).lstrip().partition(b":")[0]
-        opened = text.rfind(opening, start, key.end())
-        return key.start() if opened < 0 else opened
-    return found
+        starts.append(events_end + end.end())
+    return min(starts, default=None)
+
+
+def _trace_around(text: bytes, key: re.Match[bytes]) -> Iterator[int]:
+    """The start of the object that has this key, unless that is the value of another key."""
+    brace = key.start()
+    for _ in range(_BRACES_TRIED):
+        if (brace := text.rfind(b"{", max(key.start() - _HEADER_BYTES, 0), brace)) < 0:
+            return
+        with suppress(msgspec.DecodeError, RecursionError):
+            msgspec.json.decode(text[brace : key.end()] + b"]}", type=msgspec.Raw)
+            if not _is_a_value(text, brace):
+                yield brace
+            return
+
+
+def _is_a_value(text: bytes, brace: int) -> bool:
+    """A cut may also fall after a key, but then the object that has that key never goes on."""
+    if _AFTER_A_KEY.search(text, max(brace - _INDENT_BYTES, 0), brace):
+        with suppress(ValueError, RecursionError):
+            rest = text[brace:].decode(errors="replace")
+            _, end = json.JSONDecoder(strict=False).raw_decode(rest)
+            return rest[end:].lstrip().startswith((",", "}"))
+    return False

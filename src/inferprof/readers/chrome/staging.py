@@ -50,7 +50,7 @@ def expect(files: Iterable[File]) -> None:
 def stage(fill: Fill, shortest_frame_us: int, events: Spool, threads: int) -> Remarks:
     spare: list[bytearray] = []
     header, first = split_header(fill)
-    parse = partial(_parse, header, shortest_frame_us, spare)
+    parse = partial(_parse, shortest_frame_us, spare)
     remarks, thinning = Remarks(header), None
     if shortest_frame_us and (automaton := compiled_automaton()):
         from inferprof.readers.chrome.thinning import Thinning
@@ -82,9 +82,7 @@ def _automaton() -> "Automaton":
     return Automaton()
 
 
-def _parse(
-    header: bytes, shortest_frame_us: int, spare: list[bytearray], segment: Segment
-) -> _Parsed:
+def _parse(shortest_frame_us: int, spare: list[bytearray], segment: Segment) -> _Parsed:
     if automaton := compiled_automaton():
         from inferprof.readers.chrome.scanner import scan_events
 
@@ -94,7 +92,7 @@ def _parse(
     text = bytes(memoryview(segment.buffer)[: segment.size])
     spare.append(segment.buffer)
     events, cutter = _cut(text, shortest_frame_us)
-    if (end := start_of_another(text, cutter, header)) is None:
+    if (end := start_of_another(text, cutter)) is None:
         return _Parsed(events, cutter)
     return _Parsed(*_cut(text[:end], shortest_frame_us), has_another_trace=True)
 
