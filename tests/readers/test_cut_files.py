@@ -34,6 +34,9 @@ def opened(tmp_path, name, text):
     ("text", "idle_us", "is_cut"),
     [
         (STEP_TIMES, 5100, False),
+        (STEP_TIMES + "\nTotal:,1700,200,0,200,5100", 5100, False),
+        (STEP_TIMES + "\nseen by Li, 3 March", 5100, False),
+        (STEP_TIMES.replace("\n2,", "\n,").removesuffix("00,3600,0"), 2500, True),
         (STEP_TIMES.removesuffix("00,3600,0"), 2500, True),
         (STEP_TIMES.removesuffix("0,100,0,100,2600,3600,0"), 2500, True),
     ],
@@ -53,12 +56,22 @@ def test_requests_lose_the_row_whose_start_is_cut(tmp_path, cut):
 
 @pytest.mark.parametrize(
     "ending",
-    ["", "\n", "\nchecked", "\nTotal,256,16,272,", "\nTotal,256", "\nseen by Li, 3 March\n"],
+    [
+        *("", "\n", "\nchecked", "\nNote,checked by Li", "\nseen by Li, 3 March\n"),
+        *("\nTotal,256,16,272,", "\nTotal,256", "\nGrand Total:,256,16,272,", "\n总计,256,16,272"),
+    ],
 )
 def test_no_last_line_break_and_no_remark_is_a_cut(tmp_path, ending):
     profile = opened(tmp_path, "request.csv", REQUESTS + ending)
     assert picked(profile.requests(), "id") == [("a",), ("b",)]
     assert not {"file_cut", "rows_lost"} & codes(profile).keys()
+
+
+def test_a_cut_is_seen_whatever_the_ids_and_below_a_remark(tmp_path):
+    header, first, _ = REQUESTS.splitlines()
+    text = "\n".join([header, first, "warm from here", "b" + first[1:], "请求 3,128,8,1"])
+    profile = opened(tmp_path, "request.csv", text)
+    assert (picked(profile.requests(), "id"), codes(profile)["file_cut"]) == ([("a",), ("b",)], 1)
 
 
 def test_a_column_that_only_some_rows_fill_makes_no_cut(tmp_path):

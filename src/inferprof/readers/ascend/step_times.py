@@ -4,7 +4,7 @@ from inferprof.errors import InputError
 from inferprof.readers.ascend import describe_rank
 from inferprof.readers.ascend.header import has_step_times
 from inferprof.readers.base import Part, Source
-from inferprof.readers.csv_files import whole_records
+from inferprof.readers.csv_files import has_figures, is_summary, whole_records
 from inferprof.text.delimited import decimal_mark, parse_number
 
 _MICROSECONDS = {
@@ -22,7 +22,8 @@ def read(source: Source, part: Part) -> None:
     file, expected = source.files[0], "Computing, Communication and Free"
     path = file.plain_path(part.scratch)
     header, records = whole_records(file, path, part, has_step_times, expected)
-    cells = [dict(zip(header.keys, record.cells, strict=True)) for record in records]
+    rows = (record.cells for record in records if not is_summary(record.cells[0]))
+    cells = [dict(zip(header.keys, row, strict=True)) for row in rows if has_figures(row)]
     mark = decimal_mark(row.get(key, "") for row in cells for key in _MICROSECONDS.values())
 
     def number(cell: str, scale: int = 1) -> int | None:
@@ -43,7 +44,7 @@ def read(source: Source, part: Part) -> None:
         part.add("reported_times", rank=rank, device=device, step=step, span_ns=span_ns, **times)
         devices.add(device)
     if not devices:
-        raise InputError(f"{source.path} holds no steps.")
+        raise InputError(f"{source.path} holds no steps, or is cut short within its first.")
     for device in devices:
         part.add("devices", rank=rank, device=device, platform="ascend", level=level)
     message = "A rank has only step_trace_time.csv, so it has the vendor's totals and no kernels."

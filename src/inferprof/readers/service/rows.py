@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 
 from inferprof.errors import InputError
+from inferprof.readers.csv_files import has_figures
 from inferprof.text import delimited
 
 _EMPTY = ("", "none", "<na>", "n/a", "nan", "null")
@@ -28,8 +29,9 @@ class Cells:
         self._cells = {key: cell for key, cell in cells.items() if cell.lower() not in _EMPTY}
         self._mark = mark
 
-    def __len__(self) -> int:
-        return len(self._cells)
+    @property
+    def has_figures(self) -> bool:
+        return has_figures(self._cells.values())
 
     def text(self, key: str) -> str | None:
         return self._cells.get(key)

@@ -12,7 +12,7 @@ import msgspec
 from inferprof.errors import InputError
 from inferprof.readers import sqlite
 from inferprof.readers.base import Part, Source
-from inferprof.readers.csv_files import SUMMARY_LABELS, is_remark, whole_records
+from inferprof.readers.csv_files import is_summary, whole_records
 from inferprof.readers.service import table_kind
 from inferprof.readers.service.attributes import Process
 from inferprof.readers.service.identities import plain_id
@@ -111,22 +111,23 @@ def _write(tables: _Tables, source: Source, part: Part, form: str) -> None:
     )
 
 
+def _is_named(row: Cells, key: str) -> bool:
+    """Not a total that a spreadsheet's user put below the rows."""
+    return not is_summary(row.text(key) or "total")
+
+
 def _is_request(row: Cells) -> bool:
-    """Not a remark or a total that a spreadsheet's user put below the rows."""
-    named = (row.text("httprid") or "total").lower() not in SUMMARY_LABELS
+    named = _is_named(row, "httprid")
     return named and (row.start_ns(), row.duration_ns("executiontime")) != (None, None)
 
 
-def _is_entry(row: Cells, name_key: str) -> bool:
-    return len(row) > 1 and not is_remark(row.text(name_key) or "")
-
-
 def _warn_of_timeless_rows(tables: _Tables, part: Part) -> None:
-    requests = (row for row in tables["request"] if _is_entry(row, "httprid"))
-    spans = (row for row in (*tables["batch"], *tables["forward"]) if _is_entry(row, "name"))
-    timeless = [row for row in requests if not _is_request(row)]
-    timeless += [row for row in spans if row.start_ns() is None]
-    if lost := sum(not row.start_is_rounded for row in timeless):
+    spans = (*tables["batch"], *tables["forward"])
+    timeless = [
+        *(row for row in tables["request"] if not _is_request(row) and _is_named(row, "httprid")),
+        *(row for row in spans if row.start_ns() is None and _is_named(row, "name")),
+    ]
+    if lost := sum(row.has_figures and not row.start_is_rounded for row in timeless):
         part.warn("rows_lost", f"Rows left out for want of a time: {lost:,}.", lost)
 
 
