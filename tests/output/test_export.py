@@ -8,6 +8,7 @@ import pytest
 from support.kineto import Kineto
 from support.models import tiny_model
 
+import inferprof
 from inferprof import Table
 from inferprof.output import files
 
@@ -94,6 +95,19 @@ def test_no_model_chip_or_tokenizer_is_replaced(cli, trace, monkeypatch, argumen
         run = cli(*arguments.split(), "--output", output)
         assert (run.status, Path(output).read_bytes()) == (2, before)
         assert "one of the inputs" in run.err
+
+
+def test_a_profile_is_not_exported_over_its_own_trace(trace):
+    before = trace.read_bytes()
+    with pytest.raises(inferprof.InputError, match="one of the inputs"):
+        inferprof.open(trace).export(trace)
+    assert trace.read_bytes() == before
+
+
+def test_an_output_may_be_named_like_a_chip(cli, trace, monkeypatch):
+    monkeypatch.chdir(trace.parent)
+    assert cli("export", trace, "--chip", "h100", "--output", "h100").status == 0
+    assert "traceEvents" in json.loads(Path("h100").read_text())
 
 
 def test_planning_never_replaces_its_cases(cli, tmp_path):

@@ -15,7 +15,7 @@ from inferprof.analysis.tables.sql import sql
 from inferprof.capture.notices import Notice
 from inferprof.importer import open_capture
 from inferprof.limits.target import Target
-from inferprof.system.paths import replacing
+from inferprof.system.paths import replacing, require_none_of
 from inferprof.system.resources import DEFAULT_MEMORY_LIMIT, Resources
 from inferprof.table import Table
 from inferprof.text.escapes import printable_json
@@ -282,6 +282,7 @@ class Profile:
         """Write a Chrome trace for Perfetto, which `open` also reads. `.gz` compresses it."""
         from inferprof.analysis.tables.export import trace_lines
 
+        require_none_of(map(Path.resolve, self._views.capture.inputs), Path(path))
         with (
             replacing(Path(path)) as partial,
             gzip.open(partial, "wt", compresslevel=1, encoding="utf-8")

@@ -129,11 +129,11 @@ def _print_text(text: str) -> None:
 
 
 def _report_refusals(table: Table, path: Path | None) -> None:
-    refusals = [
+    refusals = dict.fromkeys(
         f"{path}, request {row['request']}: {row['error']}" for row in table if row["error"]
-    ]
-    if all(row["error"] for row in table):
-        raise InputError(f"{refusals[0]} No request in the file could be run.")
+    )
+    if all(row["error"] and not row["token_ids"] for row in table):
+        raise InputError(f"{next(iter(refusals))} No request in the file could be run.")
     for refusal in refusals:
         warn(refusal)
 

@@ -1,6 +1,7 @@
 """The options that name a target, made from the fields of `Target`."""
 
 import inspect
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import fields
 from functools import wraps
@@ -33,7 +34,7 @@ def with_target(command: Callable[..., None]) -> Callable[..., None]:
             arguments[group] = Target(**given)
             # A command may read these late, on another thread, or not at all.
             named = [Path(given[name]) for name in ("chip", "model") if given[name]]
-            protect([*named, *(path / "config.json" for path in named)])
+            protect(filter(os.path.isfile, [*named, *(path / "config.json" for path in named)]))
         command(*positional, **arguments)
 
     kept = [each for name, each in own.parameters.items() if name not in groups]

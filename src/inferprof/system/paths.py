@@ -31,8 +31,8 @@ def replacing(path: Path, may_be: str | None = None) -> Iterator[Path]:
     It is none of the `inputs`, unless that is the one it `may_be`.
     """
     target = path.resolve()
-    if target in inputs.get(()) and not (may_be and target == Path(may_be).resolve()):
-        raise InputError(f"{path} is one of the inputs. Name another output file.")
+    if not (may_be and target == Path(may_be).resolve()):
+        require_none_of(inputs.get(()), path)
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
     if path.exists() and not path.is_file():  # a pipe, or /dev/null, must stay what it is
@@ -53,6 +53,11 @@ def replacing(path: Path, may_be: str | None = None) -> Iterator[Path]:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def require_none_of(resolved_inputs: Iterable[Path], output: Path) -> None:
+    if output.resolve() in resolved_inputs:
+        raise InputError(f"{output} is one of the inputs. Name another output file.")
 
 
 def _copy_rights(old: Path, new: Path) -> None:
