@@ -230,6 +230,14 @@ def test_a_file_that_another_process_builds_again_is_not_damaged(tmp_path, monke
         assert [row["duration_us"] for row in profile.calls()] == [5]
 
 
+def test_a_derived_file_that_was_evicted_may_come_back_in_other_bytes(tmp_path):
+    capture = inferprof.open(save(tmp_path, 0, 5))._views.capture
+    for text in ("a, b", "b, a"):
+        path = capture.derive(["rows"], lambda path, text=text: path.write_text(text))
+        assert path.read_text() == text
+        shutil.rmtree(path.parent)
+
+
 def test_what_was_worked_out_of_an_overwritten_file_is_not_kept(overwritten, monkeypatch):
     monkeypatch.setattr(in_use, "_SECONDS_BETWEEN_LOOKS", math.inf)
     trace, profile = overwritten

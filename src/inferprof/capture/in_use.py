@@ -24,6 +24,10 @@ class FilesInUse:
     def add(self, entry: cache.Entry, paths: Iterable[Path]) -> None:
         self._checksums |= {path: entry.checksums[path] for path in paths}
 
+    def forget(self, path: Path) -> None:
+        """Before this process builds it again."""
+        self._checksums.pop(path, None)
+
     def look_now_and_then(self) -> None:
         if self._met_damage or time.monotonic() - self._looked_at >= _SECONDS_BETWEEN_LOOKS:
             self.require_unchanged()

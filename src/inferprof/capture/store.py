@@ -68,7 +68,8 @@ class Capture:
         """A Parquet file that is kept with the capture. `write` makes it if it is not there."""
 
         def build(folder: Path) -> cache.Entry:
-            write(path := folder / "rows.parquet")
+            self.in_use.forget(path := folder / "rows.parquet")
+            write(path)
             self.in_use.require_unchanged()  # Wrong rows would be kept for later processes.
             return cache.Entry({"rows": [path]}, {})
 
