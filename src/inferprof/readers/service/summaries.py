@@ -71,11 +71,12 @@ def read_database(source: Source, part: Part) -> None:
 
 
 def _write(tables: _Tables, source: Source, part: Part, form: str) -> None:
-    requests = [_request(row) for row in tables["request"] if _is_request(row)]
+    timeless: list[Cells] = []
+    requests = list(_requests(tables["request"], timeless))
     _mend_latencies(requests, source, part)
     part.load("listed", _REQUEST_TYPES, requests)
     processes: dict[str, int] = {}
-    events = list(_events([*tables["batch"], *tables["forward"]], processes))
+    events = list(_events([*tables["batch"], *tables["forward"]], processes, timeless))
     rounded = sum(row.start_is_rounded for rows in tables.values() for row in rows)
     if not requests and not events:
         cause = f" {_ROUNDED} Use the original file." if rounded else ""
@@ -86,7 +87,8 @@ def _write(tables: _Tables, source: Source, part: Part, form: str) -> None:
             "are left out. Use the original files for steps and throughput."
         )
         part.warn("starts_rounded", message, rounded)
-    _warn_of_timeless_rows(tables, part)
+    if lost := sum(row.has_figures and not row.start_is_rounded for row in timeless):
+        part.warn("rows_lost", f"Rows left out for want of a time: {lost:,}.", lost)
     part.format = form
     query = "SELECT *, arrival_ns + e2e_ns AS end_ns, arrival_ns + ttft_ns AS first_token_ns"
     if not events:
@@ -116,19 +118,13 @@ def _is_named(row: Cells, key: str) -> bool:
     return not is_summary(row.text(key) or "total")
 
 
-def _is_request(row: Cells) -> bool:
-    named = _is_named(row, "httprid")
-    return named and (row.start_ns(), row.duration_ns("executiontime")) != (None, None)
-
-
-def _warn_of_timeless_rows(tables: _Tables, part: Part) -> None:
-    spans = (*tables["batch"], *tables["forward"])
-    timeless = [
-        *(row for row in tables["request"] if not _is_request(row) and _is_named(row, "httprid")),
-        *(row for row in spans if row.start_ns() is None and _is_named(row, "name")),
-    ]
-    if lost := sum(row.has_figures and not row.start_is_rounded for row in timeless):
-        part.warn("rows_lost", f"Rows left out for want of a time: {lost:,}.", lost)
+def _requests(rows: Iterable[Cells], timeless: list[Cells]) -> Iterator[dict[str, Any]]:
+    """Adds the rows that it leaves out for want of a time to `timeless`."""
+    for row in (row for row in rows if _is_named(row, "httprid")):
+        if (row.start_ns(), row.duration_ns("executiontime")) == (None, None):
+            timeless.append(row)
+        else:
+            yield _request(row)
 
 
 def _request(row: Cells) -> dict[str, Any]:
@@ -179,10 +175,14 @@ def _shrunk_by_analyze(requests: list[dict[str, Any]], source: Source) -> bool:
     return fits and (tokens < 0.1 or source.path.with_name("request_summary.csv").exists())
 
 
-def _events(rows: Iterable[Cells], processes: dict[str, int]) -> Iterator[dict[str, Any]]:
-    """The spans that the rows were made from. Adds to `processes`."""
+def _events(
+    rows: Iterable[Cells], processes: dict[str, int], timeless: list[Cells]
+) -> Iterator[dict[str, Any]]:
+    """The spans that the rows were made from. Adds to `processes` and to `timeless`."""
     for row in rows:
         if (start_ns := row.start_ns()) is None:
+            if _is_named(row, "name"):
+                timeless.append(row)
             continue
         yield {
             "process": processes.setdefault(row.text("profid") or "", len(processes)),
