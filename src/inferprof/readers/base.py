@@ -55,6 +55,9 @@ class Part(TableWriter):
                 "Give each step a number of its own."
             )
 
+    def warn_of_cut_table(self, file: File) -> None:
+        self.warn("file_cut", f"{file.name} is cut short, so totals are too low.", 1)
+
     def warn_of_absurd_kernels(self, count: int) -> None:
         if count:
             message = (

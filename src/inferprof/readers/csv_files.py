@@ -28,7 +28,7 @@ def whole_records(
     if is_cut := is_open and (file.damaged or _ends_too_soon(header, records[-_ROWS_COMPARED:])):
         records.pop()
     if is_cut or file.damaged:
-        part.warn("file_cut", f"{file.name} is cut short, so totals are too low.", 1)
+        part.warn_of_cut_table(file)
     return header, records
 
 

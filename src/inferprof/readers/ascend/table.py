@@ -62,7 +62,7 @@ def _stage(file: File, cells: Cells, path: Path, part: Part) -> int:
         message = f"Counters in {file.name} that are not numbers, and so are null: {counters:,}."
         part.warn("counters_unreadable", message, counters)
     if file.damaged:
-        part.warn("file_cut", f"{file.name} is cut short, so totals are too low.", 1)
+        part.warn_of_cut_table(file)
     return lost
 
 

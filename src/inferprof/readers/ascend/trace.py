@@ -48,7 +48,7 @@ def wrote(trace: Trace) -> bool:
 
 def read_events(trace: Trace, source: Source, part: Part) -> None:
     part.format = "Ascend timeline"
-    trace.require_closed(part).move_to_sql(part)
+    trace.warn_if_left_open(part).move_to_sql(part)
     rank, level = describe_rank(source, part)
     _define_views(part, rank)
     staged = part.stage_file(
@@ -75,7 +75,7 @@ def read_events(trace: Trace, source: Source, part: Part) -> None:
 def add_host_side(files: Sequence[File], rank: int, part: Part) -> str:
     """Write the timeline's spans, and return `tasks` with their launches, if it is of their run."""
     try:
-        scan(files, part).require_closed(part).move_to_sql(part)
+        scan(files, part).warn_if_left_open(part).move_to_sql(part)
     except InputError as error:
         part.warn("file_unreadable", str(error), 1)
         return "FROM tasks"

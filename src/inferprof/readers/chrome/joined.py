@@ -9,11 +9,12 @@ from itertools import islice
 import msgspec
 
 from inferprof.readers.chrome.cutter import Cutter
+from inferprof.readers.chrome.segments import EVENTS_KEY
+from inferprof.readers.files import HEAD_BYTES
 
-_EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _END_BEFORE_ANOTHER = re.compile(rb'(?:\A\]|\})(?=\s*(?:\xef\xbb\xbf)?(?:\[|\{\s*"))')
 _AFTER_A_KEY = re.compile(rb'"\s*:\s*\Z')
-_KEYS_TRIED, _BRACES_TRIED, _HEADER_BYTES, _INDENT_BYTES = 4, 1000, 2**17, 256
+_KEYS_TRIED, _BRACES_TRIED, _INDENT_BYTES = 4, 1000, 256
 
 
 def start_of_another(text: bytes, cutter: Cutter) -> int | None:
@@ -21,7 +22,7 @@ def start_of_another(text: bytes, cutter: Cutter) -> int | None:
     after = cutter.after_array or b""
     events_end = len(text) - len(after)
     # If the first was cut short, the second lies among what was taken for its events.
-    keys = _EVENTS_KEY.finditer(text, 0 if cutter.lost or cutter.repaired else events_end)
+    keys = EVENTS_KEY.finditer(text, 0 if cutter.lost or cutter.repaired else events_end)
     starts = [start for key in islice(keys, _KEYS_TRIED) for start in _trace_around(text, key)]
     if (end := _END_BEFORE_ANOTHER.search(after)) and after.find(b'"ph"', end.end()) >= 0:
         starts.append(events_end + end.end())
@@ -32,7 +33,7 @@ def _trace_around(text: bytes, key: re.Match[bytes]) -> Iterator[int]:
     """The start of the object that has this key, unless that is the value of another key."""
     brace = key.start()
     for _ in range(_BRACES_TRIED):
-        if (brace := text.rfind(b"{", max(key.start() - _HEADER_BYTES, 0), brace)) < 0:
+        if (brace := text.rfind(b"{", max(key.start() - HEAD_BYTES, 0), brace)) < 0:
             return
         with suppress(msgspec.DecodeError, RecursionError):
             msgspec.json.decode(text[brace : key.end()] + b"]}", type=msgspec.Raw)

@@ -33,7 +33,7 @@ class Trace:
     left_open: Sequence[File]
     """The files that are bare arrays with no end. That is how a trace is written as it goes."""
 
-    def require_closed(self, part: Part) -> "Trace":
+    def warn_if_left_open(self, part: Part) -> "Trace":
         """For a producer that always ends its array, so that an open one was cut."""
         for file in self.left_open:
             _warn_of_cut(file, part)

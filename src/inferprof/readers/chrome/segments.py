@@ -16,7 +16,8 @@ SEGMENT_BYTES = 8 * 2**20
 MAX_EVENT_BYTES = 32 * 2**20
 """Also the limit on what may stand before or after the array."""
 
-_ARRAY_START = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*\[|"traceEvents"\s*:\s*\[')
+EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
+_ARRAY_START = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*\[|" + EVENTS_KEY.pattern)
 _BOUNDARIES_TRIED = 1000
 _USUAL_EVENT_BYTES = 2**16
 

@@ -29,7 +29,7 @@ def read_database(source: Source, part: Part) -> None:
 
 
 def read_trace(source: Source, part: Part) -> None:
-    scan(source.files, part).require_closed(part).move_to_sql(part)
+    scan(source.files, part).warn_if_left_open(part).move_to_sql(part)
     # In 2024 a batch's ids were one text with commas.
     listed = "json_object('rid', string_split(args ->> 'rid', ','))"
     _read(
