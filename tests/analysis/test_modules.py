@@ -13,6 +13,7 @@ from support.layers import (
     EXPERTS,
     MLP,
     NORM,
+    SCAN,
     astray,
     gemm,
     numbered,
@@ -337,8 +338,7 @@ def test_misnamed_layers_that_are_shorter_than_the_others_keep_their_count(tmp_p
 
 
 def test_attention_is_not_misnamed_for_being_quicker_than_a_hybrid_s_other_mixers(tmp_path):
-    scan = ("_selective_scan_update_kernel", "linear_attention", 20)
-    mamba, slow_norm = [NORM, gemm("qkv_proj", 108), scan, gemm("o_proj")], (*NORM[:2], 35)
+    mamba, slow_norm = [NORM, gemm("qkv_proj", 108), SCAN, gemm("o_proj")], (*NORM[:2], 35)
     layers = [mamba, MLP, mamba, ATTENTION, [slow_norm, *MLP[1:]]] * 4
     profile = inferprof.open(write_replays(tmp_path / "t.json", [numbered(layers)], MARK))
     assert "misnamed_kernels" not in codes(profile)

@@ -12,6 +12,7 @@ ACT = ("act_and_mul_kernel", "activation", 3)
 ROPE = ("rotary_embedding_kernel", "rope", 3)
 CACHE = ("reshape_and_cache_flash_kernel", "kv_cache", 2)
 FLASH = ("flash_fwd_splitkv_kernel", "attention", 20)
+SCAN = ("_selective_scan_update_kernel", "linear_attention", 20)
 ALL_REDUCE = ("cross_device_reduce_1stage", "all_reduce", 9)
 TOP_K = ("topkGatingSoftmax", "router", 3)
 OPENING = [("indexSelectSmallIndex", "embedding", 5)]

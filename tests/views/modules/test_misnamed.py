@@ -11,6 +11,7 @@ from support.layers import (
     FLASH,
     MLP,
     NORM,
+    SCAN,
     astray,
     gemm,
     numbered,
@@ -20,7 +21,6 @@ from support.limits import toy_model
 
 import inferprof
 
-SCAN = ("_selective_scan_update_kernel", "linear_attention", 20)
 MAMBA = [NORM, gemm("qkv_proj", 30), SCAN, gemm("o_proj")]
 SPARSE = ATTENTION + EXPERTS
 LAYERS = 24

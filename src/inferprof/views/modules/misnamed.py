@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from inferprof.capture.intervals import Integers
 from inferprof.capture.lookups import Flags, Narrow
 from inferprof.views.modules.names import CODES, EXPERTS, MODULES
-from inferprof.views.modules.numbering import FEWEST_LAYERS
+from inferprof.views.modules.numbering import FEWEST_ALIKE
 
 _IS_SMALL = np.isin(MODULES, ("norm", "rope", "kv_cache"))
 _MIXES = np.isin(MODULES, ("qkv_proj", "attention", "linear_attention", "o_proj"))
@@ -38,11 +38,11 @@ def misnamed(
             continue
         all_ns = np.bincount(cells[own], matmul_ns[own], wrong.size).reshape(wrong.shape)
         for own_ns in (all_ns * is_recurrent, all_ns * ~is_recurrent):
-            usual_ns = np.sort(own_ns)[:, [-FEWEST_LAYERS]]
+            usual_ns = np.sort(own_ns)[:, [-FEWEST_ALIKE]]
             is_short = (own_ns > 0) & (_FACTOR * own_ns < usual_ns) & (own_ns < small_ns)
             # Experts that get no tokens are short too, but no small kernel then has their time.
             wrong |= swollen & is_short & (name in _STEADY or _FACTOR * small_ns > usual_ns)
-    wrong &= wrong.sum(axis=1, keepdims=True) >= FEWEST_LAYERS
+    wrong &= wrong.sum(axis=1, keepdims=True) >= FEWEST_ALIKE
     if not wrong.any():
         return np.zeros(len(step), bool)
     # The names go astray, and come right again, somewhere within the neighbouring layers.
@@ -87,15 +87,15 @@ class _Kernels:
 
 
 def _may_be_misnamed(kernels: _Kernels) -> bool:
-    has_enough = kernels.shape[1] >= 2 * FEWEST_LAYERS
-    return has_enough and _longest_small(kernels)[1].sum(axis=1).max() >= FEWEST_LAYERS
+    has_enough = kernels.shape[1] >= 2 * FEWEST_ALIKE
+    return has_enough and _longest_small(kernels)[1].sum(axis=1).max() >= FEWEST_ALIKE
 
 
 def _longest_small(kernels: _Kernels) -> tuple[Integers, Flags]:
     """By cell: its time, and whether that is far above the step's usual one."""
     small_ns = np.zeros(kernels.shape, np.int64)
     np.maximum.at(small_ns.ravel(), *kernels.among(_IS_SMALL.take(kernels.module)))
-    usual_ns = np.sort(np.where(small_ns > 0, small_ns, np.inf))[:, [FEWEST_LAYERS - 1]]
+    usual_ns = np.sort(np.where(small_ns > 0, small_ns, np.inf))[:, [FEWEST_ALIKE - 1]]
     return small_ns, small_ns > _FACTOR * usual_ns
 
 
@@ -128,7 +128,7 @@ def recount(step: Integers, layer: NDArray[np.int16], wrong: Flags) -> None:
             at = np.flatnonzero((layers >= stretch[0]) & (layers <= stretch[-1]))
             wrong[own][at], held = True, sizes[stretch]
             # A model may have layers of several sizes, and only the odd ones were mixed up.
-            if len(odd := held[~np.isin(held, sound) & (np.bincount(held)[held] < FEWEST_LAYERS)]):
+            if len(odd := held[~np.isin(held, sound) & (np.bincount(held)[held] < FEWEST_ALIKE)]):
                 more = max(round(odd.sum() / sound.mean()), 1) - len(odd)
                 layers[layers > stretch[-1]] += more
                 layers[at] = stretch[0] + np.arange(len(at)) * (len(stretch) + more) // len(at)

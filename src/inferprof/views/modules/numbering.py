@@ -19,7 +19,7 @@ _AS_SHARED = bytes.maketrans(
 )
 # What a mixer's sections hold of these depends on the parts before and after it.
 _BETWEEN_PARTS = bytes(CODES[name] for name in ("norm", "copy", "quantize", *COLLECTIVES))
-FEWEST_LAYERS = 3
+FEWEST_ALIKE = 3
 """What fewer layers have in common may be chance."""
 
 
@@ -70,7 +70,7 @@ def _has_unpaired_mixers(found: Sequence[Section]) -> bool:
             forms[-1] += modules.translate(None, _BETWEEN_PARTS)
     counts, scan = Counter(forms), CODES["linear_attention"]
     most = {scan in form: count for form, count in reversed(counts.most_common())}
-    is_whole = [counts[form] >= min(most[scan in form], FEWEST_LAYERS) for form in forms]
+    is_whole = [counts[form] >= min(most[scan in form], FEWEST_ALIKE) for form in forms]
     unpaired = sum(is_whole[at - 1] and is_whole[at] for at in seams)
     # A hybrid has a few such mixers. With attention alone, a few are pieces that look whole.
     return unpaired > 1 and (True in most or 4 * unpaired > len(forms))

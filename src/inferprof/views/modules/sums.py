@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inferprof.capture.lookups import Flags, distinct, nullable
+from inferprof.capture.lookups import Figures, Flags, distinct, nullable
 from inferprof.views import Views
 from inferprof.views.modules.grids import Grid, for_each_grid
 from inferprof.views.modules.likeness import StepKinds, likeness_of, step_kinds
@@ -57,13 +57,13 @@ def _module_times(kinds: StepKinds, grid: Grid) -> _Columns:
     return grid.keys(rows) | {name: column[rows] for name, column in found.items()}
 
 
-def _stands_for(grid: Grid, sound: Flags, wrong: Flags) -> NDArray[np.float64]:
+def _stands_for(grid: Grid, sound: Flags, wrong: Flags) -> Figures:
     """By row: for how many of its step's layers a sound one stands, whatever its kind."""
     sound_layers, wrong_layers = (
         cells.reshape(-1, len(grid.modules), cells.shape[1])[..., 1:].any(axis=1).sum(axis=1)
         for cells in (sound, wrong)
     )
-    ratios: NDArray[np.float64] = 1 + wrong_layers / np.maximum(sound_layers, 1)
+    ratios: Figures = 1 + wrong_layers / np.maximum(sound_layers, 1)
     return ratios.repeat(len(grid.modules))
 
 
