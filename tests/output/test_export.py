@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import zipfile
 from pathlib import Path
 
 import openpyxl
@@ -102,6 +103,16 @@ def test_a_profile_is_not_exported_over_its_own_trace(trace):
     with pytest.raises(inferprof.InputError, match="one of the inputs"):
         inferprof.open(trace).export(trace)
     assert trace.read_bytes() == before
+
+
+def test_an_archive_is_not_replaced_by_what_is_read_from_it(cli, trace):
+    with zipfile.ZipFile(path := trace.with_suffix(".zip"), "w") as archive:
+        archive.write(trace, trace.name)
+    before = path.read_bytes()
+    assert "one of the inputs" in cli("export", path, "--output", path).err
+    with pytest.raises(inferprof.InputError, match="one of the inputs"):
+        inferprof.open(path).export(path)
+    assert path.read_bytes() == before
 
 
 def test_an_output_may_be_named_like_a_chip(cli, trace, monkeypatch):

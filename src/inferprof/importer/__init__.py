@@ -44,6 +44,7 @@ def open_capture(
     )
     capture = Capture(entry, paths)
     capture.inputs += [file.path for source in found.sources for file in source.covers]
+    capture.inputs += [archive.path for archive in found.archives]
     return capture
 
 

@@ -33,6 +33,8 @@ class Discovery:
     sources: list[Source]
     problems: list[str]
     """For each file or folder that should have been a profile, why it is not."""
+    archives: list[File]
+    """Those that were unpacked."""
 
 
 def discover(paths: Sequence[Path]) -> Discovery:
@@ -56,7 +58,7 @@ def discover(paths: Sequence[Path]) -> Discovery:
         or is_archive(file)
     ]
     if sources:
-        return Discovery(sources, problems)
+        return Discovery(sources, problems, packed)
     if not problems:
         problems = [f"{file.path} {why}" for file in rest if (why := _wrong_encoding(file))]
     nothing = f"No profile in {', '.join(map(str, paths))}, {_contents(files)}."
