@@ -37,6 +37,7 @@ def opened(tmp_path, name, text):
         (STEP_TIMES + "\nTotal:,1700,200,0,200,5100", 5100, False),
         (STEP_TIMES + "\nseen by Li, 3 March", 5100, False),
         (STEP_TIMES.replace("\n2,", "\n,").removesuffix("00,3600,0"), 2500, True),
+        (STEP_TIMES.replace("900,100,0", "900,100,N/A").removesuffix("00,3600,0"), 2500, True),
         (STEP_TIMES.removesuffix("00,3600,0"), 2500, True),
         (STEP_TIMES.removesuffix("0,100,0,100,2600,3600,0"), 2500, True),
     ],

@@ -7,7 +7,7 @@ from statistics import mode
 
 from inferprof.readers.base import Part
 from inferprof.readers.files import File
-from inferprof.text.delimited import Header, Record, column_key, read_records
+from inferprof.text.delimited import BLANKS, Header, Record, column_key, read_records
 
 # A clock's reading has at least as many, and no fewer than in the row before.
 _CLOCK_DIGITS = 10
@@ -61,7 +61,7 @@ def _begins_like(row: Record, others: Sequence[Record]) -> bool:
     return all(
         any(_is_text(other.cells[place]) for other in others)
         for place, cell in enumerate(row.cells)
-        if _is_text(cell)
+        if _is_text(cell) and column_key(cell) not in BLANKS
     )
 
 
