@@ -171,6 +171,16 @@ def test_a_second_trace_is_found_after_other_text_or_a_cut(tmp_path, ends_before
     assert ("file_cut" in codes(profile)) == bool(ends_before)
 
 
+@pytest.mark.parametrize("value", ["", "NaN", '"a "quote""', r'"C:\Users"', '"a\tb"'])
+def test_a_second_trace_is_found_though_its_header_is_damaged(tmp_path, value):
+    header = {"deviceProperties": [{"id": 0}, {"id": 1}], "traceName": "VALUE"}
+    text = json.dumps(header | {"traceEvents": five_kernels().events}).replace('"VALUE"', value)
+    (tmp_path / "t.json").write_text(text[: text.index("LAST")] + text)
+    profile = inferprof.open(tmp_path)
+    assert picked(profile.ranks(), "kernels") == [(4,)]
+    assert {"traces_joined", "file_cut"} <= codes(profile).keys()
+
+
 @given(st.integers(1, 600), st.sampled_from(["", "\n", "\n==> b <==\n"]))
 def test_a_second_trace_is_found_wherever_the_first_was_cut(cut, between):
     events = five_kernels().events

@@ -31,15 +31,24 @@ def start_of_another(text: bytes, cutter: Cutter) -> int | None:
 
 def _trace_around(text: bytes, key: re.Match[bytes]) -> Iterator[int]:
     """The start of the object that has this key, unless that is the value of another key."""
-    brace = key.start()
+    if (brace := _opening_brace(text, key)) is not None and not _is_a_value(text, brace):
+        yield brace
+
+
+def _opening_brace(text: bytes, key: re.Match[bytes]) -> int | None:
+    """Where what precedes the key is damaged and does not parse, its braces are counted."""
+    brace, depth, unclosed = key.start(), 0, None
     for _ in range(_BRACES_TRIED):
-        if (brace := text.rfind(b"{", max(key.start() - HEAD_BYTES, 0), brace)) < 0:
-            return
+        end = brace
+        if (brace := text.rfind(b"{", max(key.start() - HEAD_BYTES, 0), end)) < 0:
+            break
         with suppress(msgspec.DecodeError, RecursionError):
             msgspec.json.decode(text[brace : key.end()] + b"]}", type=msgspec.Raw)
-            if not _is_a_value(text, brace):
-                yield brace
-            return
+            return brace
+        depth += text.count(b"}", brace, end) - 1
+        if depth < 0 and unclosed is None:
+            unclosed = brace
+    return unclosed
 
 
 def _is_a_value(text: bytes, brace: int) -> bool:
