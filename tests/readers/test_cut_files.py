@@ -39,6 +39,7 @@ def opened(tmp_path, name, text):
         (STEP_TIMES.replace("\n2,", "\n,").removesuffix("00,3600,0"), 2500, True),
         (STEP_TIMES.replace("900,100,0", "900,100,N/A").removesuffix("00,3600,0"), 2500, True),
         (STEP_TIMES.removesuffix("00,3600,0"), 2500, True),
+        (STEP_TIMES.replace("\n2,", "\nwarm\n2,").removesuffix("00,3600,0"), 2500, True),
         (STEP_TIMES.removesuffix("0,100,0,100,2600,3600,0"), 2500, True),
     ],
 )

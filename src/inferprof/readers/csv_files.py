@@ -44,7 +44,7 @@ def has_figures(cells: Iterable[str]) -> bool:
 
 def _ends_too_soon(header: Header, records: list[Record]) -> bool:
     """Editors also leave out the last line break, and empty cells at the end of a row."""
-    *others, last = records
+    last, others = records[-1], [each for each in records[:-1] if each.written_cells > 1]
     if last.written_cells == 1 or is_summary(last.cells[0]):
         return False
     if not others:
@@ -52,7 +52,7 @@ def _ends_too_soon(header: Header, records: list[Record]) -> bool:
     width = min(mode(each.written_cells for each in reversed(others)), header.width)
     if last.written_cells != width:
         return last.written_cells < width and _begins_like(last, others)
-    before, own = (each.cells[width - 1].partition(".")[0] for each in records[-2:])
+    before, own = (each.cells[width - 1].partition(".")[0] for each in (others[-1], last))
     return before.isdigit() and len(before) >= _CLOCK_DIGITS and 0 < len(own) < len(before)
 
 
