@@ -71,6 +71,24 @@ def test_pytorchs_profiler_gets_each_steps_batch(make_engine, tmp_path):
     ]
 
 
+def test_pytorchs_profiler_shows_the_gathering_of_blocks_as_attention(make_engine, tmp_path):
+    engine = make_engine(backend="torch")
+    with torch.profiler.profile() as profile:
+        engine.generate([[1] * 12], tokens(3))
+    profile.export_chrome_trace(str(tmp_path / "trace.json"))
+    found = inferprof.open(tmp_path / "trace.json").sql(
+        """SELECT name, module, count(*) FROM kernels WHERE layer = 1
+        AND name IN ('aten::index', 'aten::index_put_', 'aten::cat') GROUP BY ALL ORDER BY ALL"""
+    )
+    # In each of three steps. Attention takes queries, keys and values, and puts its result back.
+    assert [tuple(row) for row in found.rows()] == [
+        ("aten::cat", "rope", 3 * 2),
+        ("aten::index", "attention", 3 * 3),
+        ("aten::index_put_", "attention", 3),
+        ("aten::index_put_", "kv_cache", 3 * 2),
+    ]
+
+
 def test_the_device_draws_what_the_host_would():
     kinds = [
         {},

@@ -8,6 +8,7 @@ import json
 import re
 from collections import Counter
 from typing import NamedTuple
+from unittest.mock import patch
 
 import torch
 import transformers
@@ -16,6 +17,7 @@ import inferprof
 
 STEPS = 4
 _MARK = "module:"
+_WRITES = "SELECT launch_ns, module FROM kernels WHERE name IN ('aten::cat', 'aten::index_copy_')"
 _SMALL = {
     "hidden_size": 256,
     "vocab_size": 2000,
@@ -84,6 +86,26 @@ def score(model, path, prompt_tokens=16):
     known = times_ns["known"]
     steps = len(list(profile.sql("FROM steps")))
     return Score(steps, known / times_ns["all"], 1 - wrong.total() / known, wrong)
+
+
+def cache_modules(model, path):
+    """How many of the cache's own writes each module has, and of any others that count as such."""
+    update = transformers.Cache.update
+
+    def marked(*arguments, **keywords):
+        with torch.profiler.record_function(_MARK + "cache"):
+            return update(*arguments, **keywords)
+
+    with patch.object(transformers.Cache, "update", marked):
+        ranges, base_ns = _record(model, path, 16)
+    found = Counter()
+    for kernel in inferprof.open(path).sql(_WRITES):
+        at_us = (kernel["launch_ns"] - base_ns) / 1000
+        if any(start <= at_us <= end for start, end, name in ranges if name == "cache"):
+            found[kernel["module"]] += 1
+        elif kernel["module"] == "kv_cache":
+            found["not the cache's"] += 1
+    return found
 
 
 def _record(model, path, prompt_tokens):

@@ -1,7 +1,7 @@
 """Models in plain PyTorch operators. Hooks on their modules say where each matmul belongs."""
 
 import pytest
-from support.architectures import STEPS, random_model, score
+from support.architectures import STEPS, cache_modules, random_model, score
 from support.kineto import Kineto, picked
 
 import inferprof
@@ -29,6 +29,17 @@ def test_every_matmul_gets_its_module_and_layer(model_type, tmp_path):
     found = score(model, tmp_path / "trace.json")
     assert (found.steps, found.wrong) == (STEPS, {})
     assert found.known > 0.05
+
+
+@pytest.mark.parametrize(
+    ("model_type", "cache"),
+    # Phi's rope ends with two concatenations of its own, and DeepSeek caches latents.
+    [("llama", "static"), ("phi", None), ("gpt_oss", None), ("deepseek_v3", None)],
+)
+def test_writing_a_plain_cache_is_kv_cache(model_type, cache, tmp_path):
+    model = random_model(model_type, num_hidden_layers=3, **MODELS.get(model_type, {}))
+    model.generation_config.update(cache_implementation=cache, disable_compile=True)
+    assert cache_modules(model, tmp_path / "trace.json") == {"kv_cache": 2 * 3 * STEPS}
 
 
 def test_the_code_that_a_cpu_s_compiled_graph_runs_itself_is_in_no_module(tmp_path):

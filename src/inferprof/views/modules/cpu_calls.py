@@ -15,7 +15,9 @@ from inferprof.views.modules import roles
 _NO_WORK = ("select", "transpose", "transpose_", "permute", "dropout", "ones_like", "zeros_like")
 # A call has the role of the first of its operators that says the most.
 _SAYS = np.full(256, 3)
-_SAYS[[ord(roles.UNKNOWN), ord(roles.COPY), ord(roles.SMALL)]] = 0, 1, 2
+_SAYS[ord(roles.UNKNOWN)] = 0
+_SAYS[[ord(roles.COPY), ord(roles.CONCATENATION)]] = 1
+_SAYS[[ord(roles.SMALL), ord(roles.INDEXED_WRITE), ord(roles.INDEXED_READ)]] = 2
 
 
 class Calls(NamedTuple):

@@ -20,6 +20,7 @@ from inferprof.views.modules.hints import ALL_HINTS, Attention, Hints, alike
 from inferprof.views.modules.names import CODES, OTHER
 from inferprof.views.modules.neighbours import settled
 from inferprof.views.modules.numbering import NO_LAYER, numbered
+from inferprof.views.modules.plain_cache import name_cache, without_cache
 
 _MIXER = re.compile("[AQL]+")
 # Between two layers' mixers lie at least an output projection, a norm and an input projection.
@@ -55,7 +56,12 @@ class Labels(NamedTuple):
 
 def label_step(roles: str, streams: bytes, hints: Hints) -> Labels:
     """For kernels in the order of their launches."""
-    roles = settled(roles)
+    labels = _label_layers(settled(without_cache(roles)), streams, hints)
+    name_cache(roles, labels.modules)
+    return labels
+
+
+def _label_layers(roles: str, streams: bytes, hints: Hints) -> Labels:
     if mixers := _mixers(roles):
         roles = with_drafts(roles, mixers[_vision_layers(roles, mixers) :])
     letters, lanes = (np.frombuffer(each, np.uint8) for each in (roles.encode(), streams))

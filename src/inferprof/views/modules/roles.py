@@ -29,6 +29,8 @@ DRAFT = "D"
 ATTENTION_HELPER = "h"
 SUM, ALL_TO_ALL, SHORT_CONVOLUTION, DEPTHWISE_CONVOLUTION, UNGATED_ACTIVATION = "sTVYb"
 """`neighbours` turns these into other roles."""
+CONCATENATION, INDEXED_WRITE, INDEXED_READ = "jpi"
+"""Only `plain_cache` tells these from COPY and SMALL."""
 
 OF_OPERATION = {
     "all_reduce": ALL_REDUCE,
@@ -123,6 +125,10 @@ _RULES = [
         (_ANY, r"^__myl_\w*Mea\w*Sqr", NORM),
         # A norm that is spelled out in plain operators, or that a compiler has generated.
         (_ANY, r"rsqrt|MeanOps|aten::mean\b|ReduceMean|^triton_(red|per)_fused_\d", NORM),
+        ("copy", r"CatArrayBatchedCopy|aten::cat\b", CONCATENATION),
+        ("copy", r"index_copy", INDEXED_WRITE),
+        ("indexing", r"index_put", INDEXED_WRITE),
+        ("indexing", r"vectorized_gather|index_kernel_impl|aten::index\b", INDEXED_READ),
     )
 ]
 
