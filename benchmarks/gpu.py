@@ -45,6 +45,13 @@ def with_engine(engine, ids, tokens):
     engine.generate(ids, exactly(tokens))
 
 
+def with_recording(engine, ids, tokens):
+    with tempfile.TemporaryDirectory() as folder:
+        engine.start_recording(folder)
+        with_engine(engine, ids, tokens)
+        engine.stop_recording()
+
+
 def with_transformers(model, ids, tokens, **options):
     ids = torch.tensor(ids, device=model.device)
     options |= {"min_new_tokens": tokens, "max_new_tokens": tokens, "pad_token_id": 0}
@@ -89,7 +96,7 @@ def accuracy(engine, model):
 
 
 def trace(engine, folder):
-    for requests in (1, CONCURRENT, 64):
+    for requests in (1, CONCURRENT):
         serve = partial(seconds_of, partial(with_engine, engine), requests, 8)
         serve()
         with torch.profiler.profile() as profile:
@@ -116,6 +123,7 @@ def measure(config, options):
         print(f"  An engine loads in {(time.perf_counter() - started) / 2:.1f} s")
     contenders = {
         "inferprof": partial(with_engine, engine),
+        "inferprof --record": partial(with_recording, engine),
         "inferprof --no-graphs": partial(with_engine, plain),
         "transformers": partial(with_transformers, model),
     }

@@ -4,9 +4,12 @@ import json
 
 import pytest
 import torch
+from support.kineto import picked
 from support.models import tiny_model, tokens
 
+import inferprof
 from inferprof import InputError
+from inferprof.engine.backends.torch.operators import TorchOperators
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -62,6 +65,20 @@ def test_a_recording_has_every_operator_within_its_step(make_engine, tmp_path, g
         if step["name"] == "forward"
     ]
     assert counts == [22] * 4
+
+
+@pytest.mark.parametrize(("cycles", "kernels"), [(0, None), (10**9, 22)])
+def test_operators_are_timed_only_where_the_device_does_not_wait(
+    make_engine, monkeypatch, tmp_path, cycles, kernels
+):
+    """The tiny model's kernels take less than their launches, unless they queue behind a pause."""
+    engine, embedding = make_engine(**CUDA), TorchOperators.embedding
+    monkeypatch.setattr(
+        TorchOperators, "embedding", lambda *own: torch.cuda._sleep(cycles) or embedding(*own)
+    )
+    engine.start_recording(tmp_path)
+    engine.generate(["hello"], tokens(1))
+    assert picked(inferprof.open(engine.stop_recording()).steps(), "kernels") == [(kernels,)]
 
 
 def test_a_cache_that_does_not_fit_is_named_and_its_memory_comes_back(make_engine, tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from support.fake_cuda import FakeCuda
+from support.kineto import codes, picked
 from support.models import tokens
 
 import inferprof
@@ -52,6 +53,41 @@ def test_a_recorded_step_waits_for_the_device_once(make_engine, cuda, tmp_path, 
     for forward in (each for each in events if each["name"] == "forward"):
         start, end = forward["ts"], forward["ts"] + forward["dur"]
         assert sum(start <= at < at + duration <= end for at, duration in operators) == 22
+
+
+def test_times_that_are_the_hosts_do_not_count_as_the_devices(make_engine, cuda, tmp_path):
+    """This device ends each operator as it is launched, unless it replays a graph."""
+    engine = make_engine(backend="torch")
+    engine.start_recording(tmp_path)
+    engine.generate(["hello"], tokens(4))
+    profile = inferprof.open(engine.stop_recording(), chip="h100")
+    assert picked(profile.steps(), "phase", "kernels") == [("prefill", None), *[("decode", 22)] * 3]
+    assert codes(profile)["launch_bound"] == 1
+    first = next(iter(profile.steps()))
+    assert first["duration_us"] >= first["host_us"] > 0
+    assert picked(profile.report()["verdict"], "phase", "bound")[0] == ("prefill", "host")
+
+
+def test_a_device_that_lags_behind_the_launches_gives_its_own_times(
+    make_engine, cuda, monkeypatch, tmp_path
+):
+    engine, embedding = make_engine(backend="torch"), TorchOperators.embedding
+    waits_when_launched = []
+
+    def index_select(self, x, rows):
+        waits_when_launched.append(cuda.waits)
+        cuda.work(0.02)
+        return x[rows]
+
+    monkeypatch.setattr(TorchOperators, "embedding", lambda *own: cuda.work(1) or embedding(*own))
+    monkeypatch.setattr(TorchOperators, "index_select", index_select)
+    before = cuda.waits
+    engine.start_recording(tmp_path)
+    engine.generate(["hello"], tokens(1))
+    profile = inferprof.open(engine.stop_recording())
+    assert waits_when_launched == [before]
+    longest = profile.sql("SELECT name, duration_ns FROM kernels ORDER BY 2 DESC LIMIT 2").rows()
+    assert [tuple(row) for row in longest][1] == ("index_select", 20_000_000)
 
 
 def test_pytorchs_profiler_gets_each_steps_batch(make_engine, tmp_path):

@@ -5,7 +5,7 @@ replay runs no Python of the engine. An operator that would wait for a device fa
 """
 
 from contextlib import contextmanager, nullcontext
-from time import perf_counter_ns
+from time import perf_counter_ns, sleep
 
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -47,9 +47,14 @@ class _Event:
             assert self.external
             self.cuda.capturing.nodes.append(self.record)
         else:
-            self.time_ns = perf_counter_ns()
+            self.time_ns = max(perf_counter_ns(), self.cuda.busy_until_ns)
+
+    def query(self):
+        return self.time_ns <= perf_counter_ns()
 
     def synchronize(self):
+        while not self.query():
+            sleep(0.001)
         self.cuda.synchronize()
 
     def elapsed_time(self, later):
@@ -59,11 +64,15 @@ class _Event:
 class FakeCuda:
     def __init__(self):
         self.capturing = None
-        self.captures = self.replays = self.waits = 0
+        self.captures = self.replays = self.waits = self.busy_until_ns = 0
         self.CUDAGraph = lambda: _Graph(self)
         self.Event = lambda **options: _Event(self, **options)
         self.Stream = self.set_device = lambda device: None
         self.stream, self.graph_pool_handle = nullcontext, object
+
+    def work(self, seconds):
+        """Queues a kernel, which the host does not wait for."""
+        self.busy_until_ns = max(perf_counter_ns(), self.busy_until_ns) + round(seconds * 1e9)
 
     def synchronize(self, device=None):
         assert not self.capturing

@@ -180,5 +180,7 @@ class Model:
 
     def _warm_up(self) -> None:
         """Load or compile every kernel now, so that no request waits for it."""
-        sequence = scheduler.Sequence("", [0], blocks=[0])
-        self.forward(make_batch([scheduler.Chunk(sequence, 0, 1, samples=True)]))
+        sequence = scheduler.Sequence("", [0, 0], blocks=[0])
+        for tokens in (2, 1):
+            logits = self.forward(make_batch([scheduler.Chunk(sequence, 0, tokens, samples=True)]))
+        self.pick(logits, [Draw()])

@@ -147,8 +147,11 @@ def _extent(views: Views) -> Extent:
 
 def _recorded_us(run: Run) -> list[list[float]]:
     if run.steps:
-        kinds = (run.device_steps, [step for step in run.steps if step["busy_us"] is None])
-        return [[*per_device(steps, "measured_us").values()] for steps in kinds if steps]
+        untimed = per_device([step for step in run.steps if step["busy_us"] is None], "measured_us")
+        # A rank may have steps of both kinds.
+        timed = per_device(run.device_steps, "measured_us").items()
+        whole_us = [own_us + untimed.get((rank, None), 0) for (rank, _), own_us in timed]
+        return [each for each in (whole_us, [*untimed.values()]) if each]
     if not run.device_times:
         return [[run.covered_us("arrival_ns", "e2e_ms")]]
     by_kind = defaultdict(list)

@@ -19,7 +19,7 @@ from inferprof.analysis.ledger.requests import request_ledger
 from inferprof.analysis.modules.table import ModuleRow, module_rows
 from inferprof.capture.schema import PHASES
 from inferprof.text.durations import duration
-from inferprof.views import Views, cached_per_capture
+from inferprof.views import Views, cached_per_capture, per_capture
 from inferprof.views.modules.names import COLLECTIVES, EXPERTS, OTHER, PROJECTIONS
 from inferprof.views.ranks.rows import rank_times
 from inferprof.views.steps.limits import phase_limits
@@ -76,6 +76,9 @@ def _of_phase(views: Views, phase: str, rows: Sequence[LedgerRow]) -> Verdict:
     too_few, caveat = _doubts(views)[phase]
     is_only = all(row["phase"] == "other" for row in ledger(views))
     subject = "Steps are" if is_only else f"{phase.capitalize()} steps are"
+    if phase in _launch_bound_phases(views):
+        summary = f"{subject} host-bound: the device keeps waiting for the host's launches."
+        return Verdict(phase=phase, bound="host", gain_us=None, modules=[], summary=summary)
     has_kernels = any(row["kind"] != Kind.STAGE for row in rows)
     return _verdict(
         phase,
@@ -87,6 +90,18 @@ def _of_phase(views: Views, phase: str, rows: Sequence[LedgerRow]) -> Verdict:
         has_kernels=has_kernels,
         caveat=caveat,
     )
+
+
+@per_capture
+def _launch_bound_phases(views: Views) -> set[str]:
+    """Those whose time is mostly in steps that the engine's recording marks so."""
+    if not views.capture.has_files("blind_spots"):
+        return set()
+    found = views.rows(
+        """SELECT phase FROM steps LEFT JOIN blind_spots USING (rank, start_ns) GROUP BY phase
+        HAVING 2 * sum(host_ns) FILTER (cause = 'launch_bound') > sum(host_ns)"""
+    )
+    return {row["phase"] for row in found}
 
 
 @cached_per_capture

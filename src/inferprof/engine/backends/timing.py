@@ -21,6 +21,8 @@ class Timing(NamedTuple):
     calls: tuple[Call, ...]
     marks_ns: ArrayLike
     """By `perf_counter_ns`: the start of the first call, then the end of each."""
+    launch_bound: bool = False
+    """Whether the device kept waiting for their launches. The times are then the host's."""
 
 
 def watched(operators: Operators, calls: list[Call], mark: Callable[[], object]) -> Operators:

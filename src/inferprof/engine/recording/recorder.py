@@ -73,17 +73,18 @@ class Recorder:
                         "operator", "ngram_draft", step.marks_ns[0], step.drafted_ns, DRAFT
                     )
                 self._writer.spans(self._operators.template(timing.calls), timing.marks_ns)
-                self._write_step(step, number=statistics.steps - 1)
+                self._write_step(step, timing, number=statistics.steps - 1)
             self._write_requests(step)
             self._write_counters(step, statistics)
         self._writer.flush()
 
-    def _write_step(self, step: Step, number: int) -> None:
+    def _write_step(self, step: Step, timing: Timing, number: int) -> None:
         members = [_member(chunk, step) for chunk in step.schedule.chunks]
         phases = {member["phase"] for member in members}
         phase = phases.pop() if len(phases) == 1 else "mixed"
         marks, numbered = step.marks_ns, {"step": number}
-        self._writer.span("step", phase, marks[0], marks[-1], {**numbered, "members": members})
+        facts = {"members": members} | ({"launch_bound": True} if timing.launch_bound else {})
+        self._writer.span("step", phase, marks[0], marks[-1], {**numbered, **facts})
         for stage, (start_ns, end_ns) in zip(STAGES, pairwise(marks), strict=True):
             self._writer.span("stage", stage, start_ns, end_ns, numbered)
 

@@ -17,10 +17,14 @@ _HEADER_NAME = "inferprof_recording"
 _HEADER = f"FROM events WHERE ph = 'M' AND name = '{_HEADER_NAME}'"
 _OPERATOR = """'{"type": "VARCHAR", "input_shapes": "VARCHAR", "input_dtypes": "VARCHAR",
     "output_shapes": "VARCHAR", "draft": "BOOLEAN"}'"""
-_STEP = """'{"step": "BIGINT", "members":
+_STEP = """'{"step": "BIGINT", "launch_bound": "BOOLEAN", "members":
     [{"request": "VARCHAR", "phase": "VARCHAR", "tokens": "BIGINT", "kv_tokens": "BIGINT"}]}'"""
 _REQUEST = """'{"input_tokens": "BIGINT", "output_tokens": "BIGINT", "cached_tokens": "BIGINT",
     "status": "VARCHAR", "error": "VARCHAR"}'"""
+_LAUNCH_BOUND = (
+    "Steps in which the device kept waiting for the host's launches: {:,}. Their operators' "
+    "times would be the host's, and are left out. A trace of torch.profiler has their kernels."
+)
 
 
 class _Device(msgspec.Struct):
@@ -151,8 +155,16 @@ def _write_operators(part: Part, device: _Device) -> None:
             timed.start_ns AS launch_ns, kinds.type AS operator, n AS id, n AS call,
             kinds.* EXCLUDE (args)
         FROM timed JOIN kinds USING (args) ASOF JOIN marks ON timed.start_ns >= marks.start_ns
-        WHERE timed.start_ns <= marks.start_ns + marks.duration_ns""",
+        WHERE timed.start_ns <= marks.start_ns + marks.duration_ns
+            AND launch_bound IS NOT true""",
     )
+    if count := part.value("SELECT count(*) FROM marks WHERE launch_bound"):
+        part.write(
+            "blind_spots",
+            """SELECT rank, start_ns, start_ns + duration_ns AS end_ns, 'launch_bound' AS cause
+            FROM marks WHERE launch_bound""",
+        )
+        part.warn("launch_bound", _LAUNCH_BOUND.format(count), count)
 
 
 def _write_counters(part: Part) -> None:

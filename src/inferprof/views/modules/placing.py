@@ -91,7 +91,8 @@ def _place(
         module[at] = CODES[name]
     module[run.compiled_graphs], layer[run.compiled_graphs] = CODES[OTHER], NO_LAYER
     layer[(module == CODES["vision"]) | (module == CODES["lm_head"])] = NO_LAYER
-    return Places(module, layer, None if run.is_cpu else _set_misnamed_apart(run, module, layer))
+    weight = _set_misnamed_apart(run, module, layer) if run.may_be_misnamed else None
+    return Places(module, layer, weight)
 
 
 def _by_sizes(

@@ -52,7 +52,7 @@ class Run(NamedTuple):
 
     rank: int
     device: int | None
-    is_cpu: bool
+    may_be_misnamed: bool
     steps: Integers
     edges: Integers
     """Where each step's kernels begin, and the last one's end."""
@@ -76,6 +76,8 @@ class _Reader(NamedTuple):
     kinds: Kinds
     frames: Mapping[int, Frames]
     on_cpus: bool
+    is_own: bool
+    """Whether inferprof's engine named the kernels, and no profiler."""
     has_shapes: bool
     shared_calls: Mapping[int, Integers]
     sequences: dict[Sequence, Sequence]
@@ -94,6 +96,7 @@ def runs_of(views: Views) -> list[Run]:
         kinds_of(views),
         {rank: module_frames(views, rank) if has_stacks else Frames({}) for rank in ranks},
         not views.value("SELECT true FROM devices WHERE platform IS DISTINCT FROM 'cpu'"),
+        bool(views.value("SELECT true FROM sources WHERE format = 'inferprof engine recording'")),
         with_shapes,
         _shared_calls(views) if with_shapes else {},
         {},
@@ -150,7 +153,7 @@ def _read(reader: _Reader, rank: int, device: int | None, steps: str) -> Run:
     return Run(
         rank,
         device,
-        reader.on_cpus,
+        not (reader.on_cpus or reader.is_own),
         kernels["step"][opens],
         np.append(np.flatnonzero(opens), len(opens)),
         found,

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from inferprof.engine.backends.operators import Linear, Pass
 from inferprof.engine.backends.timing import Call, Timing, watched
@@ -24,6 +25,13 @@ from inferprof.engine.sampling.sampler import Draw, Picked
 from inferprof.engine.settings import BLOCK_TOKENS, EngineSettings, SettingError
 
 _GRAPH_ROWS = 256
+# cuDNN's attention takes 50 ms to prepare for each new shape, so only graphs can afford it.
+_FOR_ANY_SHAPE = [
+    SDPBackend.FLASH_ATTENTION,
+    SDPBackend.EFFICIENT_ATTENTION,
+    SDPBackend.OVERRIDEABLE,
+    SDPBackend.MATH,
+]
 
 
 @contextmanager
@@ -110,7 +118,7 @@ class TorchBackend:
             )
         else:
             logits, calls, clock = self._call(run, batch, rotations, timed)
-        return logits[:rows], Timing(calls, clock.marks_ns()) if clock else None
+        return logits[:rows], clock.timing(calls) if clock else None
 
     @_as_memory_error()
     def pick(self, logits: Tensor, draws: Iterable[Draw | None]) -> Sequence[Picked]:
@@ -119,16 +127,17 @@ class TorchBackend:
     def _call(self, run: Pass, batch: ForwardBatch, rotations: Floats, timed: bool) -> Outcome:
         upload = self._upload
         groups = [self._group(batch, count) for count in np.unique(np.diff(batch.first_rows))]
-        operators = TorchOperators(self._config, upload(batch.slots), upload(rotations), groups)
-        clock = Clock(self._driver) if timed else None
-        return _run(run, operators, upload(batch.tokens), upload(batch.sampled_rows), clock)
+        slots, tokens, rows = map(upload, (batch.slots, batch.tokens, batch.sampled_rows))
+        operators = TorchOperators(self._config, slots, upload(rotations), groups, folds=True)
+        with sdpa_kernel(_FOR_ANY_SHAPE):
+            return _run(run, operators, tokens, rows, Clock(self._driver) if timed else None)
 
     def _decode(self, run: Pass, timed: bool, inputs: Sequence[Tensor]) -> Outcome:
         """Of the arrays of `padded_decode`."""
         tokens, positions, slots, blocks, rotations = inputs
         rows = torch.arange(len(tokens), device=self._device)
         group = Group(rows[:, None], blocks, positions[:, None])
-        operators = TorchOperators(self._config, slots, rotations, [group])
+        operators = TorchOperators(self._config, slots, rotations, [group], folds=False)
         clock = Clock(self._driver, external=True) if timed else None
         return _run(run, operators, tokens, rows, clock)
 

@@ -1,9 +1,15 @@
-"""Times operators with the device's own events, for which the host waits only once in a step."""
+"""Times operators with the device's own events, which are read once the whole step is launched."""
 
 from time import perf_counter_ns
 from typing import Any
 
+import numpy as np
 import torch
+
+from inferprof.engine.backends.timing import Call, Timing
+
+# With more of a step's time than this in doubt, its operators' times are not the device's.
+_TOLERATED_WAITING = 0.1
 
 
 class Clock:
@@ -11,7 +17,8 @@ class Clock:
 
     def __init__(self, driver: Any, **event_options: bool) -> None:
         self._driver, self._event_options = driver, event_options
-        self._marks: list[Any] = []
+        self._events: list[Any] = []
+        self._launched_ns: list[int] = []
         self.start()
 
     def start(self) -> None:
@@ -19,19 +26,33 @@ class Clock:
         self._start_ns = perf_counter_ns()
 
     def mark(self) -> None:
-        if self._driver is torch.cpu:
-            self._marks.append(perf_counter_ns())
-            return
-        self._marks.append(self._driver.Event(enable_timing=True, **self._event_options))
-        self._marks[-1].record()
+        if self._driver is not torch.cpu:
+            self._events.append(self._recorded(**self._event_options))
+        self._launched_ns.append(perf_counter_ns())
 
-    def marks_ns(self) -> list[int]:
-        """Waits for the last mark, and counts back from then on the host's clock."""
+    def timing(self, calls: tuple[Call, ...]) -> Timing:
         if self._driver is torch.cpu:
-            return self._marks
-        last = self._marks[-1]
-        last.synchronize()
-        end_ns = perf_counter_ns()
-        marks_ns = (end_ns - round(1e6 * each.elapsed_time(last)) for each in self._marks)
+            return Timing(calls, self._launched_ns)
         # The two clocks drift, and a mark before its step would belong to none.
-        return [max(mark_ns, self._start_ns) for mark_ns in marks_ns]
+        marks_ns = np.maximum(self._reached_ns(), self._start_ns)
+        # Until an operator is launched in full, the device may be waiting for it.
+        waiting_ns = np.clip(self._launched_ns[1:], marks_ns[:-1], marks_ns[1:]) - marks_ns[:-1]
+        launch_bound = bool(waiting_ns.sum() > _TOLERATED_WAITING * np.ptp(marks_ns))
+        return Timing(calls, marks_ns, launch_bound)
+
+    def _reached_ns(self) -> list[int]:
+        """Reading takes about as long as a small model's step, so it keeps pace with the device."""
+        first, after_ms = self._events[0], []
+        for event in self._events:
+            if not event.query():
+                event.synchronize()
+            after_ms.append(first.elapsed_time(event))
+        # The device is idle now, so this event ties its clock to the host's.
+        (now := self._recorded()).synchronize()
+        first_ns = perf_counter_ns() - round(1e6 * first.elapsed_time(now))
+        return [first_ns + round(1e6 * each) for each in after_ms]
+
+    def _recorded(self, **options: bool) -> Any:
+        event = self._driver.Event(enable_timing=True, **options)
+        event.record()
+        return event

@@ -21,11 +21,22 @@ class Group(NamedTuple):
 
 
 class TorchOperators:
-    """For one batch."""
+    """For one batch.
+
+    With `folds`, the heads that share keys attend as further rows of one head. Of PyTorch's fast
+    kernels for CUDA, only cuDNN's takes both shared keys and a mask.
+    """
 
     def __init__(
-        self, config: ModelConfig, slots: Tensor, rotations: Tensor, groups: Sequence[Group]
+        self,
+        config: ModelConfig,
+        slots: Tensor,
+        rotations: Tensor,
+        groups: Sequence[Group],
+        *,
+        folds: bool,
     ) -> None:
+        self._folded_heads = config.num_attention_heads // config.kv_heads if folds else 1
         self._config, self._slots, self._groups = config, slots, groups
         self._cos, self._sin = rotations[:, None].chunk(2, dim=-1)
         self._masks: dict[int | None, list[Tensor]] = {}
@@ -55,19 +66,20 @@ class TorchOperators:
     def paged_attention(self, queries: Tensor, attention: Attention) -> Tensor:
         if attention.window not in self._masks:
             self._masks[attention.window] = [
-                _visible(each, attention.window) for each in self._groups
+                self._mask(each, attention.window) for each in self._groups
             ]
-        mixed = torch.empty_like(queries)
-        for (rows, blocks, _), visible in zip(
+        mixed, folded = torch.empty_like(queries), self._folded_heads
+        for (rows, blocks, _), mask in zip(
             self._groups, self._masks[attention.window], strict=True
         ):
-            mixed[rows] = functional.scaled_dot_product_attention(
-                queries[rows].transpose(1, 2),
+            by_head = functional.scaled_dot_product_attention(
+                _swap_rows_and_heads(queries[rows], folded),
                 attention.keys[blocks].flatten(1, 2).transpose(1, 2),
                 attention.values[blocks].flatten(1, 2).transpose(1, 2),
-                attn_mask=visible[:, None],
+                attn_mask=mask,
                 enable_gqa=True,
-            ).transpose(1, 2)
+            )
+            mixed[rows] = _swap_rows_and_heads(by_head, folded)
         return mixed.flatten(1)
 
     def silu_mul(self, gate_up: Tensor) -> Tensor:
@@ -77,6 +89,11 @@ class TorchOperators:
     def index_select(self, x: Tensor, rows: Tensor) -> Tensor:
         return x[rows]
 
+    def _mask(self, group: Group, window: int | None) -> Tensor:
+        """To be added to the scores. PyTorch would make that of a boolean one in every layer."""
+        hidden = ~_visible(group, window).repeat_interleave(self._folded_heads, dim=1)[:, None]
+        return torch.zeros_like(hidden, dtype=self._cos.dtype).masked_fill_(hidden, -torch.inf)
+
     def _rms_norm(self, x: Tensor, weight: Tensor) -> Tensor:
         return functional.rms_norm(x, list(weight.shape), weight, self._config.rms_norm_eps)
 
@@ -84,6 +101,11 @@ class TorchOperators:
         low, high = heads.chunk(2, dim=-1)
         cos, sin = self._cos, self._sin
         return torch.cat([low * cos - high * sin, high * cos + low * sin], dim=-1)
+
+
+def _swap_rows_and_heads(x: Tensor, folded: int) -> Tensor:
+    """From [batch, a, b * folded, size] to [batch, b, a * folded, size]."""
+    return torch.unflatten(x, 2, (-1, folded)).transpose(1, 2).flatten(2, 3)
 
 
 def _visible(group: Group, window: int | None) -> Tensor:
