@@ -76,6 +76,23 @@ def test_without_pauses_or_sampling_the_recordings_first_kernel_opens_each_step(
     assert picked(profile.steps(), "kernels") == [(26,)] * 3
 
 
+def spelled_out(matmul, *finisher):
+    """As transformers runs on CUDA, where a decode's matmuls are others than a prefill's."""
+    layer = ["LayerNorm", matmul, *finisher, "Mul", matmul, "Softmax", matmul, matmul, *finisher]
+    return ["Range", "GatherV2", *layer * 4, "LayerNorm", "MatMulV2", "ArgMaxV2", "Equal"]
+
+
+@pytest.mark.parametrize("pause", [0, 500])
+@pytest.mark.parametrize("cut", [0, 12])
+def test_each_draw_ends_a_step_though_the_prefill_is_unlike_the_decodes(tmp_path, pause, cut):
+    prefill, decode = spelled_out("MatMulV3")[cut:], spelled_out("Gemv", "SplitKReduce")
+    setup = [] if cut else ["Fill", "Cumsum", "Fill", "Cast"] * 3
+    profile = opened(tmp_path, setup + prefill, decode, decode, decode, pause=pause)
+    query = "SELECT countif(name = 'Softmax') AS layers, countif(name = 'ArgMaxV2') AS draws"
+    found = profile.sql(f"{query} FROM kernels WHERE step NOT NULL GROUP BY step")
+    assert picked(found, "layers", "draws") == [(4, 1)] * (3 if cut else 4)
+
+
 def test_a_step_begins_no_later_than_its_image_or_its_tokens_are_embedded(tmp_path):
     text = ["Embedding", *step()[2:]]
     image = ["Conv2D", *["LayerNorm", "PromptFlashAttention", "Gelu"] * 3, *text]

@@ -5,13 +5,13 @@ anchor sought is the most frequent one whose repeats each hold a whole model. In
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from inferprof.capture.intervals import Integers
-from inferprof.capture.lookups import Flags
+from inferprof.readers.kernels.draws import at_draws
+from inferprof.readers.kernels.sequence import Sequence
 
 _MOSTLY = 0.9
 _MAJORITY = 0.6
@@ -20,27 +20,13 @@ _MAX_CANDIDATES = 2000
 _MIN_KERNELS_PER_STEP = 3
 
 
-@dataclass(frozen=True)
-class Sequence:
-    """One device's compute kernels in the order of their launches, or else of their starts."""
-
-    kernel: Integers
-    """Which kernel it is, numbered from 0."""
-    gap_ns: Integers
-    """Idle time before it."""
-    attention: Flags
-    sampling: Flags
-    embedding: Flags
-    convolution: Flags
-    training: bool
-
-
 def infer_boundaries(sequence: Sequence) -> list[int]:
     """The position at which each step starts, then the one after the last step; or nothing."""
     for model in _models(sequence):
         for anchors in _candidates(sequence.kernel):
             if boundaries := model.steps_around(anchors):
-                return _at_embeddings(sequence, _with_encoders_joined(sequence, boundaries))
+                boundaries = _with_encoders_joined(sequence, boundaries)
+                return at_draws(sequence, _at_embeddings(sequence, boundaries))
     return []
 
 

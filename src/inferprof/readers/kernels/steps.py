@@ -7,9 +7,10 @@ from inferprof.capture.lookups import NULL, distinct, groups, ordered
 from inferprof.readers.base import Part
 from inferprof.readers.columns.labels import Labels
 from inferprof.readers.columns.storing import write_records
-from inferprof.readers.kernels.inference import Sequence, infer_boundaries
+from inferprof.readers.kernels.inference import infer_boundaries
 from inferprof.readers.kernels.launches import by_launch
 from inferprof.readers.kernels.mark import Marks
+from inferprof.readers.kernels.sequence import Sequence
 from inferprof.readers.kernels.work import Work
 
 _BACKWARD = "(?i)backward|bwd|[a-z]grad($|v[0-9])|[dw]grad"
@@ -60,6 +61,8 @@ def _edges(
         kernel=distinct(identity.codes[rows])[1],
         gap_ns=start_ns - np.append(start_ns[:1], busy_until_ns[:-1]),
         attention=classes.among("attention"),
+        softmax=classes.among("softmax"),
+        matmul=classes.among("matmul"),
         sampling=classes.among("sampling") & ~work.type[rows].match(_MAY_ROUTE),
         embedding=classes.among("embedding"),
         convolution=classes.among("convolution"),

@@ -1,0 +1,48 @@
+"""Corrects inferred steps by their draws.
+
+A prefill may share few kernels with the decodes, so that their anchors cut it short or lose a step.
+"""
+
+import numpy as np
+
+from inferprof.capture.intervals import Integers
+from inferprof.readers.kernels.sequence import Sequence
+
+
+def at_draws(sequence: Sequence, boundaries: list[int]) -> list[int]:
+    """Where each step draws once, the next starts between that draw and its own first matmul."""
+    total, found = len(sequence.kernel), np.array(boundaries)
+    matmuls, draws = np.flatnonzero(sequence.matmul), np.flatnonzero(sequence.sampling)
+    if sequence.training or not len(draws) or not len(matmuls):
+        return boundaries
+    # Sampling kernels with no matmul between them are one draw.
+    matmuls_before = np.searchsorted(matmuls, draws)
+    is_last = np.diff(matmuls_before, append=-1) != 0
+    ends, latest = draws[is_last] + 1, np.append(matmuls, total)[matmuls_before[is_last]]
+    if not max(len(found) - 1, 2) <= len(ends) <= len(found):
+        return boundaries
+    # Attention that is spelled out has a softmax.
+    mixers = np.flatnonzero(sequence.attention | sequence.softmax)
+    if np.diff(np.searchsorted(mixers, ends)).min() < 2:
+        return boundaries
+
+    def layers(start: int, stop: int) -> int:
+        own = mixers[slice(*np.searchsorted(mixers, (start, stop)))]
+        return int(np.bincount(sequence.kernel[own]).max(initial=0))
+
+    if found[0] <= matmuls[0] < ends[0]:
+        first = boundaries[:1]
+    else:
+        first = [0] if layers(0, ends[0]) >= layers(ends[0], ends[1]) else []
+    is_last_whole = layers(ends[-1], found[-1]) >= layers(ends[-2], ends[-1])
+    last = boundaries[-1:] if is_last_whole else []
+    return [*first, *_cuts(sequence, found, ends, latest), *last]
+
+
+def _cuts(sequence: Sequence, found: Integers, earliest: Integers, latest: Integers) -> list[int]:
+    """One in each range: that which was `found` there, or else where the device waits longest."""
+    cuts = np.append(found, latest[-1] + 1)[np.searchsorted(found, earliest)]
+    gaps_ns = np.append(sequence.gap_ns, np.iinfo(np.int64).max)
+    for at in np.flatnonzero(cuts > latest):
+        cuts[at] = earliest[at] + gaps_ns[earliest[at] : latest[at] + 1].argmax()
+    return [int(cut) for cut in cuts]
