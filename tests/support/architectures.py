@@ -74,7 +74,8 @@ def score(model, path, prompt_tokens=16):
     times_ns, wrong = Counter(), Counter()
     for kernel in profile.sql("SELECT *, module, layer FROM kernels"):
         times_ns["all"] += kernel["duration_ns"]
-        if kernel["class"] != "matmul" and "grouped_mm" not in kernel["type"]:
+        is_grouped = "grouped_mm" in kernel["type"] and "prepare_" not in kernel["name"]
+        if kernel["class"] != "matmul" and not is_grouped:
             continue
         at_us = (kernel["launch_ns"] - base_ns) / 1000
         name = next((name for start, end, name in ranges if start <= at_us <= end), "")

@@ -81,7 +81,31 @@ V4_COMPRESSED = f"{HYPER} q_a_proj: M kv_a_proj_with_mqa: M@9 norm: N q_b_proj: 
 V4_SPARSE = f"""{HYPER} q_a_proj: M kv_a_proj_with_mqa: M@8 indexer: M@9 norm: N q_b_proj: M
     indexer: M@9 deep_gemm::sm100_paged_mqa_logits _dsv4_topk_kernel {V4_REST}"""
 
+# PyTorch's own kernels on an H100.
+GATHER = "vectorized_gather_kernel<16,long>"
+PUT = "index_elementwise_kernel<128,4,gpu_index_kernel<index_put_kernel_impl<OpaqueType<2>>>>"
+CAT = "CatArrayBatchedCopy_vectorized<OpaqueType<2u>>"
+MUL = "elementwise_kernel<128,4,gpu_kernel_impl_nocast<BinaryFunctor<MulFunctor<float>>>>"
+SILU = "at::native::silu_kernel"
+ADD_UP = "reduce_kernel<128,4,ReduceOp<sum_functor<float>>>"
+SDPA = "cudnn_generated_fort_native_sdpa_sm80_flash_fprop_wmma_f16"
+GROWING = f"""norm: N qkv_proj: M M M rope: {MUL} {CAT} {MUL} {CAT} {CAT} kv_cache: {CAT} {CAT}
+    attention: {SDPA} o_proj: M """
+PAGED = f"""norm: N qkv_proj: M rope: {MUL} {CAT} kv_cache: {PUT} {PUT} rope: {MUL} {CAT}
+    attention: {GATHER} {GATHER} {GATHER} {SDPA} {PUT} o_proj: M """
+GROUPED = "experts_other: prepare_grouped_gemm_data {}: cutlass::GemmUniversal<GroupProblemShape>"
+
 CASES = {
+    "a cache that grows": [GROWING + MLP],
+    "a paged cache in plain operators": [PAGED + MLP],
+    "PyTorch's grouped matmul": [
+        f"""{GROWING} norm: N router: M gatherTopK {GROUPED.format("experts_gate_up_proj")}
+            activation: {SILU} {GROUPED.format("experts_down_proj")} experts_other: {ADD_UP}"""
+    ],
+    "gathered experts with no named choice or activation": [
+        f"""{GROWING} norm: N router: M experts_other: {GATHER} experts_gate_up_proj: M
+            experts_other: {MUL} {GATHER} experts_down_proj: M experts_other: {MUL} {ADD_UP}"""
+    ],
     "Ascend: latent prefill in chunks": [ASCEND_LATENT_PREFILL + MLP],
     "Ascend: an indexer beside the fused prologue": [ASCEND_SPARSE + MLP],
     "Ascend: experts fused with their exchange": [
@@ -113,6 +137,10 @@ CASES = {
     "DeepSeek V4": [V4_COMPRESSED, V4_SPARSE],
 }
 STEPS = {case: numbered([layer(text) for text in texts] * 3) for case, texts in CASES.items()}
+STEPS["rope's angles before layers with one norm"] = numbered(
+    [layer(f"{GROWING} gate_up_proj: M activation: {SILU} down_proj: M")] * 3,
+    opening=layer(f"embedding: {GATHER} gemmk1_kernel {CAT} {MUL} {MUL} {MUL} {MUL}"),
+)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """Names are moved against the durations within a stretch. The step that was built is the truth."""
 
+import json
 import random
 
 import pytest
@@ -127,3 +128,21 @@ def test_misnamed_layers_are_of_each_kind_as_the_sound_ones_are(tmp_path):
     assert misnamed_layers(profile) == [0, 1, 2, 3]
     counts = {row["module"]: row["layers"] for row in profile.modules()}
     assert (counts["attention"], counts["linear_attention"], counts["down_proj"]) == (6, 6, 12)
+
+
+def test_the_engines_own_recording_is_never_misnamed(tmp_path):
+    """On a GPU that others share, any of its operators may be held up."""
+    step = numbered([DENSE] * 6 + [astray(DENSE)] * 6 + [DENSE] * 6)
+    assert misnamed_layers(opened(tmp_path, step))
+    header = {"version": 1, "source": "engine", "epoch_ns": 0, "device": {"platform": "nvidia"}}
+    events, now = [{"name": "inferprof_recording", "ph": "M", "args": header}], 0
+    for _, (name, _, length) in step:
+        span = {"ph": "X", "ts": now, "dur": length, "args": {"type": name}}
+        events.append({"name": name, "cat": "operator"} | span)
+        now += length
+    members = [{"request": "a", "phase": "decode", "tokens": 1, "kv_tokens": 9}]
+    span = {"ph": "X", "ts": 0, "dur": now, "args": {"step": 0, "members": members}}
+    events.append({"name": "decode", "cat": "step"} | span)
+    (path := tmp_path / "recording.json").write_text(json.dumps(events))
+    profile = inferprof.open(path)
+    assert (last_layer(profile), misnamed_layers(profile)) == (17, [])

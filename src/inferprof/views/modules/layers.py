@@ -20,7 +20,7 @@ from inferprof.views.modules.hints import ALL_HINTS, Attention, Hints, alike
 from inferprof.views.modules.names import CODES, OTHER
 from inferprof.views.modules.neighbours import settled
 from inferprof.views.modules.numbering import NO_LAYER, numbered
-from inferprof.views.modules.plain_cache import name_cache, without_cache
+from inferprof.views.modules.plain_cache import name_cache
 
 _MIXER = re.compile("[AQL]+")
 # Between two layers' mixers lie at least an output projection, a norm and an input projection.
@@ -56,7 +56,7 @@ class Labels(NamedTuple):
 
 def label_step(roles: str, streams: bytes, hints: Hints) -> Labels:
     """For kernels in the order of their launches."""
-    labels = _label_layers(settled(without_cache(roles)), streams, hints)
+    labels = _label_layers(settled(roles), streams, hints)
     name_cache(roles, labels.modules)
     return labels
 

@@ -6,6 +6,8 @@ import re
 _RULES = [
     (re.compile(pattern), str.maketrans(old, new))
     for pattern, old, new in (
+        # Before the first layer, rope's angles are an outer product, with its cosine and sine.
+        ("^[^MGAQLN]*(?:My?w{4}[wyz]*+)+(?=[NM])", "M", "w"),
         # A gate and an up-projection that run apart count as one matmul, with their product after.
         ("b[yz]*M(?=[kz]*w[yz]*M)", "M", "k"),
         ("b", "b", "a"),
@@ -31,6 +33,8 @@ _RULES = [
         ("S[^MG]{0,100}[AQL](?=[^MG]{0,100}(?:N|$))", "AQL", "hhh"),
     )
 ]
+# Each token's experts are gathered for a batched matmul, and their results summed.
+_BATCHED_EXPERTS = re.compile("iMk?[wygb]{0,20}ii?Mk?w{0,3}s")
 # Latent attention's `kv_b_proj` may be a grouped matmul, with a group for each head.
 _GROUPED_AFTER_ATTENTION = re.compile("[AQ][qyw]*G")
 _GROUPED_BY_HEADS = re.compile("G(?=[^MGNAQc]*[AQ])|[AQ][qyw]*G")
@@ -50,6 +54,8 @@ _CONVOLVING_ENCODER = re.compile("[^AKJ]*A[^YKJ]*Y[^AKJ]*A[^KJ]*[KJ]")
 
 
 def settled(roles: str) -> str:
+    roles = _replaced(roles, _BATCHED_EXPERTS, str.maketrans("M", "G"))
+    roles = roles.translate(str.maketrans("jpi", "yww"))
     if "Y" in roles and "A" in roles and "L" not in roles and not _CONVOLVING_ENCODER.match(roles):
         roles = _SPELLED_OUT_SCAN.sub(lambda found: "L" * len(found[0]), roles)
     roles = roles.replace("Y", "C")

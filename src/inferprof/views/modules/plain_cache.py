@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from inferprof.views.modules.names import CODES
 
-_AS_ANY_OTHER = str.maketrans("jpi", "yww")
 # Up to what reads the cache: attention, or the matmul that expands cached latents.
 _BEFORE_READER = re.compile("(?<=[MkB])[^MkGABQL]++(?=([AB]))")
 _WRITE = re.compile("p")
@@ -18,11 +17,6 @@ _WRITE = re.compile("p")
 # latent query's parts are joined last.
 _GROWTH = {"A": re.compile("jj(?=[^j]*$)"), "B": re.compile("jj(?=j[^j]*$)")}
 _GATHERING = re.compile("p[^pi]*+(i[^p]*+)$")
-
-
-def without_cache(roles: str) -> str:
-    """For finding the layers, these are copies and small kernels like any other."""
-    return roles.translate(_AS_ANY_OTHER)
 
 
 def name_cache(roles: str, modules: NDArray[np.uint8]) -> None:
@@ -33,6 +27,7 @@ def name_cache(roles: str, modules: NDArray[np.uint8]) -> None:
     may_grow = "R" not in roles
     for found in _BEFORE_READER.finditer(_with_readers(roles, modules)):
         own, text = modules[slice(*found.span())], found[0]
+        own[[at for at, role in enumerate(text) if role == "j"]] = CODES["rope"]
         writing = _GROWTH[found[1]] if may_grow and "p" not in text else _WRITE
         for each in writing.finditer(text):
             own[slice(*each.span())] = CODES["kv_cache"]

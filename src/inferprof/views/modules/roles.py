@@ -30,7 +30,7 @@ ATTENTION_HELPER = "h"
 SUM, ALL_TO_ALL, SHORT_CONVOLUTION, DEPTHWISE_CONVOLUTION, UNGATED_ACTIVATION = "sTVYb"
 """`neighbours` turns these into other roles."""
 CONCATENATION, INDEXED_WRITE, INDEXED_READ = "jpi"
-"""Only `plain_cache` tells these from COPY and SMALL."""
+"""`neighbours` makes these COPY and SMALL, and `plain_cache` looks at them again."""
 
 OF_OPERATION = {
     "all_reduce": ALL_REDUCE,
@@ -69,7 +69,7 @@ _MULTIPLIES = (
 # Before the template's arguments, which name all sorts of things. CUTLASS's names may stay mangled.
 _IN_OWN_NAME = r"^(?!_ZN7cutlass)(?:[^<(]|\(anonymous namespace\))*"
 _AROUND_EXPERTS = (
-    "finalize|_starts|stride|problem_size|_mm_data|(?<!opt_)sort|reorder|preproc|expand|PrefixSum"
+    "finalize|_starts|stride|problem_size|(_|ge)mm_data|(?<!opt_)sort|reorder|preproc|expand|PrefixSum"
     "|InitRouting"
 )
 # The first that matches counts: a class or _ANY, and a pattern in the kernel's name and type.
