@@ -5,6 +5,7 @@ from string import ascii_letters
 
 import pytest
 from support.findings import found, savings
+from support.kineto import Kineto
 from support.served import Served
 
 
@@ -89,6 +90,17 @@ def test_a_step_far_longer_than_its_like(path, before, finding):
     served = Served().step(decode="a", times=before).step(decode="a", forward=80)
     assert savings(served.step(decode="a", times=5).save(path)) == {finding: 70_000}
     assert found(path)[finding]["evidence"]["step"] == before
+
+
+@pytest.mark.parametrize(("more_kernels", "is_warm_up"), [(0, True), (5, False)])
+def test_an_inferred_step_with_far_more_kernels_is_no_outlier(path, more_kernels, is_warm_up):
+    trace, now = Kineto(), 0
+    for step in range(6):
+        layer = ["rms_norm", "gemm", *["add"] * more_kernels * (step == 0), "flash_fwd", "gemm"]
+        for name in ["embedding", *layer * 4, "gemm", "argmax"]:
+            trace.kernel(name, now, 1)
+            now += 50 if step == 0 else 2
+    assert ("warm_up" in found(trace.save(path))) == is_warm_up
 
 
 def test_a_step_with_more_to_do_is_no_outlier(path):

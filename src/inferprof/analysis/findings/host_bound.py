@@ -52,7 +52,7 @@ def host_bound(run: Run) -> Iterator[Finding]:
             f" It idles another {duration(total(launched))} before kernels that were launched."
         )
     if worst["name"] is None:
-        detail += " The host is not recorded, so it is only the likeliest cause."
+        detail += " The host's steps are not marked, so it is only the likeliest cause."
     if _too_few(run, phase):
         detail += " So few steps may still be warming up: record more to confirm it."
     if run.views.value("SELECT true FROM spans WHERE category = 'python' LIMIT 1"):

@@ -12,6 +12,7 @@ from inferprof.text.durations import duration
 from inferprof.views.steps.rows import TimedStep, step_queues
 
 _TIMES_USUAL = 3
+_OTHER_WORK = 2
 _FEWEST_ALIKE = 5
 _WARM_UP_STEPS = 3
 _SHARE = 0.05
@@ -39,7 +40,11 @@ def _slow_steps(steps: list[TimedStep], *, knows_requests: bool) -> Iterator[dic
             continue
         lengths_us = [_length_us(step, knows_requests=knows_requests) for step in group]
         usual_us = median(lengths_us)
+        usual_kernels = median(step["kernels"] or 0 for step in group)
         for step, length_us in zip(group, lengths_us, strict=True):
+            # Among inferred steps, such a one is a prefill that runs outside the decodes' graph.
+            if step["inferred"] and (step["kernels"] or 0) > _OTHER_WORK * usual_kernels:
+                continue
             # A step whose work is not recorded may have been busy for a good reason.
             sized = step["phase"] == "decode" or step["prefill_tokens"]
             busy_us = length_us if step["busy_us"] is None else step["busy_us"]

@@ -52,7 +52,8 @@ def _waits_for_nothing(part: Part, calls: Calls, work: DeviceWork) -> None:
     if count:
         message = (
             f"The host waited {duration(total_ns / 1000)} for device work that is not in the "
-            "trace, as happens when a step is cut from a longer one. Idle time there is unknown."
+            "trace, as happens when a step is cut from a longer one, or when another process "
+            "shares the device. Idle time there is unknown."
         )
         part.warn("cut_from_longer_trace", message, count)
 
