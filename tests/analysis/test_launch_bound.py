@@ -29,3 +29,8 @@ def test_a_step_lasts_until_the_launch_bound_one_after_it(tmp_path):
         (9000, 5000),
         (10_000, None),
     ]
+
+
+def test_a_phase_counts_its_steps_with_and_without_operators(tmp_path):
+    profile = inferprof.open(recording(tmp_path / "r.json", "PddDd"))
+    assert picked(profile.report()["phases"], "phase", "steps") == [("prefill", 1), ("decode", 4)]

@@ -30,7 +30,9 @@ def _as_recorded(views: Views) -> list[dict[str, Any]]:
     return [
         {
             "phase": phase,
-            "steps": max(Counter((row["rank"], row["device"]) for row in rows).values()),
+            "steps": max(
+                Counter(rank for rank, _ in {(s["rank"], s["step"]) for s in rows}).values()
+            ),
             "inferred": any(row["inferred"] for row in rows),
             **{f"median_{column}": _median(known(rows, column)) for column in _FIGURES},
             "max_duration_us": max(known(rows, "duration_us"), default=None),
