@@ -34,3 +34,10 @@ def test_a_step_lasts_until_the_launch_bound_one_after_it(tmp_path):
 def test_a_phase_counts_its_steps_with_and_without_operators(tmp_path):
     profile = inferprof.open(recording(tmp_path / "r.json", "PddDd"))
     assert picked(profile.report()["phases"], "phase", "steps") == [("prefill", 1), ("decode", 4)]
+
+
+def test_a_comparison_does_not_take_operators_that_are_left_out_as_instant(tmp_path):
+    old = inferprof.open(recording(tmp_path / "old.json", "P" + "d" * 12))
+    new = inferprof.open(recording(tmp_path / "new.json", "P" + "dDDD" * 3))
+    rows = [row for row in new.compare(old) if row["level"] == "operator"]
+    assert picked(rows, "baseline_us", "compare_us") == [(4000, 4000)]

@@ -103,14 +103,34 @@ def _phase_rows(old: _Side, new: _Side, phase: str | None, measure: str) -> _OfP
     note = " ".join([*_caveats(*steps, matched, measure), *_misnamed(old, new)]) or None
     rows = [heading | figures(whole) | counts | {"note": note}]
     stages = _part_rows(old, new, "stage", matched, whole)
+    levels = {"module": "module", "operator": "operator"}
     if not _add_up_to(whole, stages):
         stages = [row | {"change_share": None} for row in stages]
-        stages += _part_rows(old, new, "idle", matched, whole)
+        levels = {"idle": "stage", **levels}
     rows += (row | counts | {"level": "stage"} for row in stages)
-    for level in ("module", "operator"):
-        parts = _part_rows(old, new, level, matched, whole)
-        rows += (row | counts | {"level": level} for row in parts)
+    if timed := _with_kernels(old, new, matched):
+        facts = sample_counts(len(timed.old), len(timed.new))
+        if timed is not matched:
+            facts["change_share"] = None
+        for kind, level in levels.items():
+            parts = _part_rows(old, new, kind, timed, whole)
+            rows += (row | facts | {"level": level} for row in parts)
     return rows, matched
+
+
+def _with_kernels(old: _Side, new: _Side, matched: Match) -> Match | None:
+    """A step whose kernels are not recorded says nothing about their times."""
+    in_old, in_new = (
+        rows[~np.isnan(side.samples.largest("kernels")[rows])]
+        for side, rows in ((old, matched.old), (new, matched.new))
+    )
+    if (len(in_old), len(in_new)) == (len(matched.old), len(matched.new)):
+        return matched
+    if not len(in_old) or not len(in_new):
+        return None
+    return match(
+        steps_of(old.samples, in_old, old.time_us), steps_of(new.samples, in_new, new.time_us)
+    )
 
 
 def _misnamed(old: _Side, new: _Side) -> Iterator[str]:
