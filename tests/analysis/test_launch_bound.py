@@ -41,3 +41,22 @@ def test_a_comparison_does_not_take_operators_that_are_left_out_as_instant(tmp_p
     new = inferprof.open(recording(tmp_path / "new.json", "P" + "dDDD" * 3))
     rows = [row for row in new.compare(old) if row["level"] == "operator"]
     assert picked(rows, "baseline_us", "compare_us") == [(4000, 4000)]
+
+
+def test_a_change_keeps_launch_bound_steps_as_they_were(tmp_path, cli):
+    path = recording(tmp_path / "r.json", "Pdddd")
+    run = cli("whatif", path, "--set", "speedup.other=2", "--format", "json")
+    whole = [row for row in run.json if row["module"] is None]
+    # Three decodes last 10, and the last one the 4 of its operator. Each saves 2.
+    assert picked(whole, "phase", "measured_us", "predicted_us") == [
+        ("prefill", 10_000, 10_000),
+        ("decode", 8500, 6500),
+    ]
+
+
+def test_a_saving_of_idle_time_stays_in_the_steps_where_it_was_found(tmp_path, cli):
+    path = recording(tmp_path / "r.json", "P" + "d" * 12)
+    run = cli("whatif", path, "--set", "fix=host_bound", "--format", "json")
+    prefill, decode = (row for row in run.json if row["module"] is None)
+    assert prefill["predicted_us"] == 10_000
+    assert decode["predicted_us"] < decode["measured_us"]

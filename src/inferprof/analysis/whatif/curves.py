@@ -26,6 +26,7 @@ class Curves:
 
     def __init__(self, steps: Sequence[MeasuredStep], before: Modelled | None) -> None:
         self._before = before
+        self._all_apart = any(step.launch_bound for step in steps)
         self.modules = list(dict.fromkeys(module for step in steps for module in step.times_us))
         alike: dict[tuple[int, ...], list[tuple[Batch, MeasuredStep]]] = defaultdict(list)
         for step in steps:
@@ -40,7 +41,7 @@ class Curves:
             for batch, step in group[:: len(group) // _MOST_STEPS_PER_SIZE + 1]:
                 for module, scale in self._scales(batch, before, step.mean_tokens).items():
                     place = round(2 * _place(module, *_size(batch, step.mean_tokens))) / 2
-                    key = _key(module, bool(batch.prefill.tokens))
+                    key = self._key(module, bool(batch.prefill.tokens))
                     ratios[key][place].append(step.usual_us.get(module, 0) / scale)
         self._ratios = {
             key: (sorted(by_place), [median(by_place[place]) for place in sorted(by_place)])
@@ -60,9 +61,17 @@ class Curves:
         return {module: ratio for module, ratio in ratios if ratio is not None}
 
     def _ratio_at(self, module: str, prefills: bool, place: float) -> float | None:
-        _, apart = key = _key(module, prefills)
+        _, apart = key = self._key(module, prefills)
         known = self._ratios.get(key) or self._ratios.get((module, not apart))
         return float(np.interp(place, *known)) if known else None
+
+    def _key(self, module: str, prefills: bool) -> tuple[str, bool]:
+        """Attention, a draft model and the host work in another way when a step has prompts.
+
+        Launch-bound prefills have no modules' times, which says nothing about a large decode's.
+        """
+        apart = self._all_apart or module in ("attention", "draft", IDLE, WHOLE)
+        return module, apart and prefills
 
     def _scales(self, batch: Batch, modelled: Modelled | None, mean_tokens: float | None) -> Times:
         """What each measured module's time is taken to be proportional to."""
@@ -92,11 +101,6 @@ class Curves:
 def _size(batch: Batch, mean_tokens: float | None) -> tuple[bool, int, int, float]:
     mean = rounded_mean(mean_tokens) if mean_tokens else batch.tokens
     return bool(batch.prefill.tokens), batch.tokens, batch.sampled_tokens, mean
-
-
-def _key(module: str, prefills: bool) -> tuple[str, bool]:
-    """Attention, a draft model and the host work in another way when a step has prompts."""
-    return module, module in ("attention", "draft", IDLE, WHOLE) and prefills
 
 
 def _place(module: str, prefills: bool, tokens: int, sampled_tokens: int, mean: float) -> float:

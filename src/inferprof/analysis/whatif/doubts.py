@@ -24,6 +24,11 @@ def doubts(
     """`replayed` has the fullest steps that the scheduler formed, if the capture has requests."""
     steps = [step for rank in ranks for step in rank.measured.steps]
     yield from _of_pipeline(views, ranks, changes)
+    if any(step.launch_bound for step in steps):
+        yield (
+            "Steps in which the device kept waiting for the host's launches count as idle, so "
+            "only a quicker host shortens them."
+        )
     sizes = changes.among("batch", "context")
     if not (sizes or changes.of_hardware or changes.of_schedule):
         return

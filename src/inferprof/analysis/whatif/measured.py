@@ -38,6 +38,8 @@ class MeasuredStep(NamedTuple):
     """Of how many steps it is the mean."""
     medians_us: Times | None = None
     """Of those steps, if they are several."""
+    launch_bound: bool = False
+    """Whether it took as long as the host's launches. All its time then counts as IDLE."""
 
     @property
     def usual_us(self) -> Times:
@@ -71,10 +73,11 @@ def _beside_other_groups(views: Views) -> list[MeasuredStep]:
 
 def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[MeasuredStep]:
     modules = _times_by_module(views) if views.capture.has_files("kernels") else {}
-    found = []
+    found, launch_bound = [], _launch_bound_steps(views)
     for step in timed_steps(views):
         times_us = modules.get((step["rank"], step["device"], step["step"]))
-        if not (length_us := step["measured_us"]) or (modules and not times_us):
+        waits = (step["rank"], step["step"]) in launch_bound
+        if not (length_us := step["measured_us"]) or (modules and not times_us and not waits):
             continue
         exposed_share = 1.0
         if times_us:
@@ -84,13 +87,22 @@ def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[Meas
             times_us[IDLE] = length_us - busy_us
         facts = (step["rank"], step["phase"], batch_of(step), has_lengths(step))
         mean = means.get((step["rank"], step["step"]))
-        found.append(MeasuredStep(*facts, times_us or {WHOLE: length_us}, exposed_share, mean))
+        times_us = times_us or {IDLE if waits else WHOLE: length_us}
+        found.append(MeasuredStep(*facts, times_us, exposed_share, mean, launch_bound=waits))
     if not found:
         raise InputError(
             "The capture has no timed steps to change. "
             "If it has requests, `inferprof predict --requests PATH` takes them as its load."
         )
     return _merged(found) if len(found) > _MOST_STEPS_APART else found
+
+
+def _launch_bound_steps(views: Views) -> set[tuple[int, int]]:
+    found = views.rows(
+        """SELECT rank, step FROM steps JOIN blind_spots USING (rank, start_ns)
+        WHERE cause = 'launch_bound'"""
+    )
+    return {(row["rank"], row["step"]) for row in found}
 
 
 def _times_by_module(views: Views) -> dict[tuple[int, int | None, int], Times]:

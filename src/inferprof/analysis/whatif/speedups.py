@@ -13,8 +13,9 @@ from inferprof.views.modules.names import COLLECTIVES, PROJECTIONS, SMALL_MODULE
 
 _OF_SCHEDULING = ("queueing", "small_batches", "decode_stalled", "kv_pressure")
 _OF_WAITING = ("pipeline_bubble", "uneven_experts", "uneven_data_parallel")
+_OF_IDLING = ("host_bound", "launch_bound")
 _SAVES_IN = {
-    **dict.fromkeys(("host_bound", "launch_bound"), (IDLE, WHOLE)),
+    **dict.fromkeys(_OF_IDLING, (IDLE, WHOLE)),
     **dict.fromkeys(("exposed_communication", "straggler", "slow_link"), COLLECTIVES),
     **dict.fromkeys(_OF_WAITING, (*COLLECTIVES, IDLE)),
     **dict.fromkeys(("matmul_plan", "matmul_alignment"), PROJECTIONS),
@@ -56,7 +57,7 @@ def time_factors(
     ranks, is_spread = len({step.rank for step in steps}), False
     for row in (row for row in found if row["id"] == changes.fix):
         own, saving_us = row["evidence"].get("module"), ranks * row["saving_us"]
-        phases = [row["evidence"].get("phase")] if own else PHASES
+        phases = [row["evidence"].get("phase")] if own else _phases_of(changes.fix, steps)
         spent_us: dict[str, float] = defaultdict(float)
         for step in (step for step in steps if step.phase in phases):
             for name, time_us in step.times_us.items():
@@ -69,3 +70,9 @@ def time_factors(
         for key in ((str(phase), name) for phase in phases for name in chosen):
             factors[key] = left * factors.get(key, 1)
     return factors, is_spread
+
+
+def _phases_of(finding: str, steps: Sequence[MeasuredStep]) -> list[str]:
+    """A finding on idle time is measured between kernels, which launch-bound steps lack."""
+    untimed = {s.phase for s in steps} - {s.phase for s in steps if not s.launch_bound}
+    return [each for each in PHASES if each not in untimed or finding not in _OF_IDLING]
