@@ -93,6 +93,18 @@ def test_each_draw_ends_a_step_though_the_prefill_is_unlike_the_decodes(tmp_path
     assert picked(found, "layers", "draws") == [(4, 1)] * (3 if cut else 4)
 
 
+def test_a_cut_chunk_of_a_prompt_does_not_join_the_next_step(tmp_path):
+    chunk = step(PREFILL_LAYER)[:-3]
+    profile = opened(tmp_path, chunk[12:], step(), step(), step(), step())
+    assert picked(profile.steps(), "kernels") == [(29,)] * 4
+
+
+def test_a_routers_softmax_does_not_make_a_cut_step_whole(tmp_path):
+    whole = step([*LAYER, "MatMulV2", "Softmax"])
+    profile = opened(tmp_path, whole[6:], whole, whole, whole)
+    assert picked(profile.steps(), "kernels") == [(2 + 4 * 8 + 3,)] * 3
+
+
 def test_a_step_begins_no_later_than_its_image_or_its_tokens_are_embedded(tmp_path):
     text = ["Embedding", *step()[2:]]
     image = ["Conv2D", *["LayerNorm", "PromptFlashAttention", "Gelu"] * 3, *text]

@@ -28,9 +28,17 @@ def at_draws(sequence: Sequence, boundaries: list[int]) -> list[int]:
 
     def layers(start: int, stop: int) -> int:
         own = mixers[slice(*np.searchsorted(mixers, (start, stop)))]
+        # Beside an attention kernel, a softmax is a router's.
+        own = own[named] if (named := sequence.attention[own]).any() else own
         return int(np.bincount(sequence.kernel[own]).max(initial=0))
 
-    if found[0] <= matmuls[0] < ends[0]:
+    # A chunk of a prompt runs every layer and draws nothing.
+    inner = found[1:-1][found[1:-1] < ends[-1]]
+    for cut, draw in zip(inner, np.searchsorted(ends, inner, side="right"), strict=True):
+        if 0 < layers(ends[draw - 1] if draw else 0, cut) == layers(cut, ends[draw]):
+            return boundaries
+    is_first_whole = layers(found[0], ends[0]) >= layers(ends[0], ends[1])
+    if found[0] <= matmuls[0] < ends[0] or (layers(0, found[0]) and is_first_whole):
         first = boundaries[:1]
     else:
         first = [0] if layers(0, ends[0]) >= layers(ends[0], ends[1]) else []
