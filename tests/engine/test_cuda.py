@@ -1,6 +1,7 @@
 """The torch backend on a real GPU. The tiny models name no type, so it computes in fp32."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -79,6 +80,14 @@ def test_operators_are_timed_only_where_the_device_does_not_wait(
     engine.start_recording(tmp_path)
     engine.generate(["hello"], tokens(1))
     assert picked(inferprof.open(engine.stop_recording()).steps(), "kernels") == [(kernels,)]
+
+
+def test_two_engines_leave_pytorchs_choice_of_kernels_as_it_was(make_engine):
+    engines = [make_engine(**CUDA, graphs=False) for _ in range(2)]
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda each: each.generate(PROMPTS, tokens(40)), engines)
+    assert ids(first) == ids(second)
+    assert torch.backends.cuda.cudnn_sdp_enabled()
 
 
 def test_a_cache_that_does_not_fit_is_named_and_its_memory_comes_back(make_engine, tmp_path):

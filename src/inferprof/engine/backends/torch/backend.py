@@ -1,5 +1,6 @@
 """Holds the weights and the KV cache on the device, and runs steps: decoding as graphs."""
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -26,12 +27,9 @@ from inferprof.engine.settings import BLOCK_TOKENS, EngineSettings, SettingError
 
 _GRAPH_ROWS = 256
 # cuDNN's attention takes 50 ms to prepare for each new shape, so only graphs can afford it.
-_FOR_ANY_SHAPE = [
-    SDPBackend.FLASH_ATTENTION,
-    SDPBackend.EFFICIENT_ATTENTION,
-    SDPBackend.OVERRIDEABLE,
-    SDPBackend.MATH,
-]
+_FOR_ANY_SHAPE = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+# That choice holds for the whole process, in which another engine may be running.
+_CHOOSING_KERNELS = threading.Lock()
 
 
 @contextmanager
@@ -129,8 +127,16 @@ class TorchBackend:
         groups = [self._group(batch, count) for count in np.unique(np.diff(batch.first_rows))]
         slots, tokens, rows = map(upload, (batch.slots, batch.tokens, batch.sampled_rows))
         operators = TorchOperators(self._config, slots, upload(rotations), groups, folds=True)
-        with sdpa_kernel(_FOR_ANY_SHAPE):
+        with self._with_kernels_for_any_shape():
             return _run(run, operators, tokens, rows, Clock(self._driver) if timed else None)
+
+    @contextmanager
+    def _with_kernels_for_any_shape(self) -> Iterator[None]:
+        if self._device.type != "cuda":
+            yield
+            return
+        with _CHOOSING_KERNELS, sdpa_kernel(_FOR_ANY_SHAPE):
+            yield
 
     def _decode(self, run: Pass, timed: bool, inputs: Sequence[Tensor]) -> Outcome:
         """Of the arrays of `padded_decode`."""
@@ -139,7 +145,8 @@ class TorchBackend:
         group = Group(rows[:, None], blocks, positions[:, None])
         operators = TorchOperators(self._config, slots, rotations, [group], folds=False)
         clock = Clock(self._driver, external=True) if timed else None
-        return _run(run, operators, tokens, rows, clock)
+        with _CHOOSING_KERNELS:
+            return _run(run, operators, tokens, rows, clock)
 
     def _group(self, batch: ForwardBatch, count: int) -> Group:
         members = np.flatnonzero(np.diff(batch.first_rows) == count)
