@@ -105,6 +105,11 @@ def test_a_routers_softmax_does_not_make_a_cut_step_whole(tmp_path):
     assert picked(profile.steps(), "kernels") == [(2 + 4 * 8 + 3,)] * 3
 
 
+def test_heads_that_follow_the_draw_stay_before_the_pause(tmp_path):
+    whole = [*step(), "MatMulV3", "Add", "MatMulV3"]
+    assert picked(opened(tmp_path, *[whole] * 4).steps(), "kernels") == [(32,)] * 4
+
+
 def test_a_step_begins_no_later_than_its_image_or_its_tokens_are_embedded(tmp_path):
     text = ["Embedding", *step()[2:]]
     image = ["Conv2D", *["LayerNorm", "PromptFlashAttention", "Gelu"] * 3, *text]

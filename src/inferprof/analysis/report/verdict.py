@@ -19,9 +19,10 @@ from inferprof.analysis.ledger.requests import request_ledger
 from inferprof.analysis.modules.table import ModuleRow, module_rows
 from inferprof.capture.schema import PHASES
 from inferprof.text.durations import duration
-from inferprof.views import Views, cached_per_capture, per_capture
+from inferprof.views import Views, cached_per_capture
 from inferprof.views.modules.names import COLLECTIVES, EXPERTS, OTHER, PROJECTIONS
 from inferprof.views.ranks.rows import rank_times
+from inferprof.views.steps.launch_bound import launch_bound_starts
 from inferprof.views.steps.limits import phase_limits
 from inferprof.views.steps.rows import timed_steps
 
@@ -76,7 +77,7 @@ def _of_phase(views: Views, phase: str, rows: Sequence[LedgerRow]) -> Verdict:
     too_few, caveat = _doubts(views)[phase]
     is_only = all(row["phase"] == "other" for row in ledger(views))
     subject = "Steps are" if is_only else f"{phase.capitalize()} steps are"
-    if phase in _launch_bound_phases(views):
+    if _is_mostly_launch_bound(views, phase):
         summary = f"{subject} host-bound: the device keeps waiting for the host's launches."
         return Verdict(phase=phase, bound="host", gain_us=None, modules=[], summary=summary)
     has_kernels = any(row["kind"] != Kind.STAGE for row in rows)
@@ -92,16 +93,14 @@ def _of_phase(views: Views, phase: str, rows: Sequence[LedgerRow]) -> Verdict:
     )
 
 
-@per_capture
-def _launch_bound_phases(views: Views) -> set[str]:
-    """Those whose time is mostly in steps that the engine's recording marks so."""
-    if not views.capture.has_files("blind_spots"):
-        return set()
-    found = views.rows(
-        """SELECT phase FROM steps LEFT JOIN blind_spots USING (rank, start_ns) GROUP BY phase
-        HAVING 2 * sum(host_ns) FILTER (cause = 'launch_bound') > sum(host_ns)"""
-    )
-    return {row["phase"] for row in found}
+def _is_mostly_launch_bound(views: Views, phase: str) -> bool:
+    if not (waiting := launch_bound_starts(views)):
+        return False
+    times_us: dict[bool, float] = {True: 0, False: 0}
+    for step in timed_steps(views):
+        if step["phase"] == phase:
+            times_us[(step["rank"], step["step"]) in waiting] += step["host_us"] or 0
+    return times_us[True] > times_us[False]
 
 
 @cached_per_capture

@@ -12,6 +12,7 @@ from inferprof.views import Views, cached_per_model, cached_per_reading
 from inferprof.views.modules.names import CODE_OF_MODULE, MODULES
 from inferprof.views.ranks.groups import GROUP_MEANS
 from inferprof.views.steps.batches import batch_of, has_lengths
+from inferprof.views.steps.launch_bound import launch_bound_starts
 from inferprof.views.steps.rows import timed_steps
 
 IDLE = "idle"
@@ -73,7 +74,7 @@ def _beside_other_groups(views: Views) -> list[MeasuredStep]:
 
 def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[MeasuredStep]:
     modules = _times_by_module(views) if views.capture.has_files("kernels") else {}
-    found, launch_bound = [], _launch_bound_steps(views)
+    found, launch_bound = [], launch_bound_starts(views)
     for step in timed_steps(views):
         times_us = modules.get((step["rank"], step["device"], step["step"]))
         waits = (step["rank"], step["step"]) in launch_bound
@@ -95,14 +96,6 @@ def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[Meas
             "If it has requests, `inferprof predict --requests PATH` takes them as its load."
         )
     return _merged(found) if len(found) > _MOST_STEPS_APART else found
-
-
-def _launch_bound_steps(views: Views) -> set[tuple[int, int]]:
-    found = views.rows(
-        """SELECT rank, step FROM steps JOIN blind_spots USING (rank, start_ns)
-        WHERE cause = 'launch_bound'"""
-    )
-    return {(row["rank"], row["step"]) for row in found}
 
 
 def _times_by_module(views: Views) -> dict[tuple[int, int | None, int], Times]:

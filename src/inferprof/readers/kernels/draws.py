@@ -8,6 +8,8 @@ import numpy as np
 from inferprof.capture.intervals import Integers
 from inferprof.readers.kernels.sequence import Sequence
 
+_PAUSE = 10
+
 
 def at_draws(sequence: Sequence, boundaries: list[int]) -> list[int]:
     """Where each step draws once, the next starts between that draw and its own first matmul."""
@@ -38,7 +40,8 @@ def at_draws(sequence: Sequence, boundaries: list[int]) -> list[int]:
         if 0 < layers(ends[draw - 1] if draw else 0, cut) == layers(cut, ends[draw]):
             return boundaries
     is_first_whole = layers(found[0], ends[0]) >= layers(ends[0], ends[1])
-    if found[0] <= matmuls[0] < ends[0] or (layers(0, found[0]) and is_first_whole):
+    opens = found[0] <= matmuls[0] and layers(found[0], ends[0]) >= 2
+    if opens or (layers(0, found[0]) and is_first_whole):
         first = boundaries[:1]
     else:
         first = [0] if layers(0, ends[0]) >= layers(ends[0], ends[1]) else []
@@ -49,8 +52,12 @@ def at_draws(sequence: Sequence, boundaries: list[int]) -> list[int]:
 
 def _cuts(sequence: Sequence, found: Integers, earliest: Integers, latest: Integers) -> list[int]:
     """One in each range: that which was `found` there, or else where the device waits longest."""
-    cuts = np.append(found, latest[-1] + 1)[np.searchsorted(found, earliest)]
-    gaps_ns = np.append(sequence.gap_ns, np.iinfo(np.int64).max)
+    cuts = np.append(found, len(sequence.kernel) + 1)[np.searchsorted(found, earliest)]
+    gaps_ns, mixes = np.append(sequence.gap_ns, [np.inf, 0]), sequence.attention | sequence.softmax
     for at in np.flatnonzero(cuts > latest):
-        cuts[at] = earliest[at] + gaps_ns[earliest[at] : latest[at] + 1].argmax()
+        widest = earliest[at] + gaps_ns[earliest[at] : latest[at] + 1].argmax()
+        # Heads may follow the draw, as Medusa's do, and then the pause comes after them.
+        is_pause = gaps_ns[cuts[at]] > _PAUSE * gaps_ns[widest]
+        if not is_pause or mixes[earliest[at] : cuts[at]].any():
+            cuts[at] = widest
     return [int(cut) for cut in cuts]

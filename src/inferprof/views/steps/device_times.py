@@ -12,6 +12,7 @@ from inferprof.views import Views
 from inferprof.views.requests.in_flight import without_requests_ns
 from inferprof.views.steps.busy_time import as_columns, blind_spots, busy_times_ns
 from inferprof.views.steps.chunks import Chunk, chunks, for_each
+from inferprof.views.steps.launch_bound import launch_bound_starts
 
 _Extents = list[dict[str, Any]]
 """One device's rows of `step_extents`."""
@@ -71,9 +72,9 @@ def _windows(views: Views, rank: int, steps: _Extents) -> tuple[Integers, Intege
     end_ns = np.append(start_ns[1:], finished_ns.max())
     skips = np.append(np.diff(_column(steps, "step")) > 1, False)
     # A step whose operators are left out begins when the host begins it.
-    untimed_ns = _starts_of_launch_bound(views, rank)
+    untimed_ns = launch_bound_starts(views)
     for at, row in enumerate(steps):
-        if (next_ns := untimed_ns.get(row["step"] + 1)) is not None:
+        if (next_ns := untimed_ns.get((rank, row["step"] + 1))) is not None:
             end_ns[at], skips[at] = max(next_ns, finished_ns[at]), False
     # The gap after a step is not its own if other steps or a pause in the recording lie in it, or
     # if the server ran out of requests.
@@ -81,14 +82,6 @@ def _windows(views: Views, rank: int, steps: _Extents) -> tuple[Integers, Intege
     paused_ns = blind_spots(views, rank, "cause = 'paused'").between(finished_ns, end_ns)
     unclaimed_ns = paused_ns + without_requests_ns(views, finished_ns, end_ns)
     return start_ns, np.where(skips | (unclaimed_ns > 0), finished_ns, end_ns)
-
-
-def _starts_of_launch_bound(views: Views, rank: int) -> dict[int, int]:
-    found = views.rows(
-        f"""SELECT step, start_ns FROM steps JOIN blind_spots USING (rank, start_ns)
-        WHERE rank = {rank} AND cause = 'launch_bound'"""
-    )
-    return {row["step"]: row["start_ns"] for row in found}
 
 
 def _column(rows: _Extents, name: str) -> Integers:
