@@ -90,9 +90,9 @@ class TorchOperators:
         return x[rows]
 
     def _mask(self, group: Group, window: int | None) -> Tensor:
-        """To be added to the scores. PyTorch would make that of a boolean one in every layer."""
-        hidden = ~_visible(group, window).repeat_interleave(self._folded_heads, dim=1)[:, None]
-        return torch.zeros_like(hidden, dtype=self._cos.dtype).masked_fill_(hidden, -torch.inf)
+        """Boolean, as the value that hides a score from cuDNN differs between its releases."""
+        visible, folded = _visible(group, window), self._folded_heads
+        return visible[:, None, :, None].expand(-1, -1, -1, folded, -1).flatten(2, 3)
 
     def _rms_norm(self, x: Tensor, weight: Tensor) -> Tensor:
         return functional.rms_norm(x, list(weight.shape), weight, self._config.rms_norm_eps)
