@@ -90,6 +90,16 @@ def test_two_engines_leave_pytorchs_choice_of_kernels_as_it_was(make_engine):
     assert torch.backends.cuda.cudnn_sdp_enabled()
 
 
+def test_graphs_outlive_the_workspaces_that_torch_compile_frees(make_engine, tmp_path):
+    # At these sizes cuBLAS splits K, and so uses its workspace.
+    folder = tiny_model(tmp_path, torch_dtype="bfloat16", hidden_size=1024, intermediate_size=3072)
+    engine = make_engine(folder, **CUDA, prefix_caching=False)
+    before = ids(engine.generate(PROMPTS, tokens(8)))
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
+    assert ids(engine.generate(PROMPTS, tokens(8))) == before
+
+
 def test_a_cache_that_does_not_fit_is_named_and_its_memory_comes_back(make_engine, tmp_path):
     # A block takes 2 x 2 layers x 16 tokens x 6 heads x 256 x 4 bytes: 1.6 TB in all.
     folder = tiny_model(tmp_path, num_key_value_heads=6, head_dim=256)

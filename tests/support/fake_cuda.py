@@ -4,7 +4,7 @@ A graph holds the ATen operators that ran while it was captured, with their very
 replay runs no Python of the engine. An operator that would wait for a device fails the capture.
 """
 
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from time import perf_counter_ns, sleep
 
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -68,7 +68,7 @@ class FakeCuda:
         self.CUDAGraph = lambda: _Graph(self)
         self.Event = lambda **options: _Event(self, **options)
         self.Stream = self.set_device = lambda device: None
-        self.stream, self.graph_pool_handle = nullcontext, object
+        self.graph_pool_handle = object
 
     def work(self, seconds):
         """Queues a kernel, which the host does not wait for."""

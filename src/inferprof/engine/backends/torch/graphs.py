@@ -64,11 +64,11 @@ class Graphs:
 
     def _capture(self, work: Work, inputs: Sequence[Tensor]) -> tuple[Any, list[Tensor], Outcome]:
         driver, fixed_inputs = self._driver, [each.to(self._device, copy=True) for each in inputs]
-        driver.synchronize(self._device)
         # Libraries set themselves up on first use, which a capture forbids. This writes the same
-        # keys and values as the replay will.
-        with driver.stream(self._stream):
-            work(fixed_inputs)
+        # keys and values as the replay will. It stays off the graphs' stream, so that cuBLAS takes
+        # that stream's workspace from their memory: torch.compile frees any other under them.
+        work(fixed_inputs)
+        driver.synchronize(self._device)
         graph = driver.CUDAGraph()
         with driver.graph(graph, self._memory, self._stream, capture_error_mode="thread_local"):
             return graph, fixed_inputs, work(fixed_inputs)
