@@ -1,6 +1,7 @@
 """What the torch backend does on a device, as far as CPU tensors can show it."""
 
 import json
+import time
 
 import numpy as np
 import pytest
@@ -55,8 +56,12 @@ def test_a_recorded_step_waits_for_the_device_once(make_engine, cuda, tmp_path, 
         assert sum(start <= at < at + duration <= end for at, duration in operators) == 22
 
 
-def test_times_that_are_the_hosts_do_not_count_as_the_devices(make_engine, cuda, tmp_path):
-    """This device ends each operator as it is launched, unless it replays a graph."""
+@pytest.mark.parametrize("waking_s", [0, 0.05])
+def test_times_that_are_the_hosts_do_not_count_as_the_devices(
+    make_engine, cuda, tmp_path, waking_s
+):
+    """This device ends each operator as it is launched. Another thread may delay the host."""
+    cuda.synchronize = lambda device=None: time.sleep(waking_s)
     engine = make_engine(backend="torch")
     engine.start_recording(tmp_path)
     engine.generate(["hello"], tokens(4))

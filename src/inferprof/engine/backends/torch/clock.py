@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from inferprof.engine.backends.timing import Call, Timing
 
@@ -26,31 +27,33 @@ class Clock:
         self._start_ns = perf_counter_ns()
 
     def mark(self) -> None:
+        self._launched_ns.append(perf_counter_ns())
         if self._driver is not torch.cpu:
             self._events.append(self._recorded(**self._event_options))
-        self._launched_ns.append(perf_counter_ns())
 
     def timing(self, calls: tuple[Call, ...]) -> Timing:
         if self._driver is torch.cpu:
             return Timing(calls, self._launched_ns)
-        # The two clocks drift, and a mark before its step would belong to none.
-        marks_ns = np.maximum(self._reached_ns(), self._start_ns)
+        marks_ns = self._reached_ns()
         # Until an operator is launched in full, the device may be waiting for it.
         waiting_ns = np.clip(self._launched_ns[1:], marks_ns[:-1], marks_ns[1:]) - marks_ns[:-1]
         launch_bound = bool(waiting_ns.sum() > _TOLERATED_WAITING * np.ptp(marks_ns))
         return Timing(calls, marks_ns, launch_bound)
 
-    def _reached_ns(self) -> list[int]:
+    def _reached_ns(self) -> NDArray[np.int64]:
         """Reading takes about as long as a small model's step, so it keeps pace with the device."""
         first, after_ms = self._events[0], []
         for event in self._events:
             if not event.query():
                 event.synchronize()
             after_ms.append(first.elapsed_time(event))
-        # The device is idle now, so this event ties its clock to the host's.
+        # No event is reached before it is launched, and on an idle device, as now, just after. That
+        # ties the clocks together, where the end of a wait may come late to a busy interpreter.
+        launched_ns = [*self._launched_ns, perf_counter_ns()]
         (now := self._recorded()).synchronize()
-        first_ns = perf_counter_ns() - round(1e6 * first.elapsed_time(now))
-        return [first_ns + round(1e6 * each) for each in after_ms]
+        after_ns = np.rint(1e6 * np.array([*after_ms, first.elapsed_time(now)])).astype(np.int64)
+        first_ns = max(int((launched_ns - after_ns).max()), self._start_ns)
+        return np.asarray(first_ns + after_ns[:-1])
 
     def _recorded(self, **options: bool) -> Any:
         event = self._driver.Event(enable_timing=True, **options)
