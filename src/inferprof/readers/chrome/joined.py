@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -23,20 +22,15 @@ def start_of_another(text: bytes, cutter: Cutter) -> int | None:
     events_end = len(text) - len(after)
     # If the first was cut short, the second lies among what was taken for its events.
     keys = EVENTS_KEY.finditer(text, 0 if cutter.lost or cutter.repaired else events_end)
-    starts = [start for key in islice(keys, _KEYS_TRIED) for start in _trace_around(text, key)]
+    braces = (_opening_brace(text, key) for key in islice(keys, _KEYS_TRIED))
+    starts = [brace for brace in braces if brace is not None and not _is_a_value(text, brace)]
     if (end := _END_BEFORE_ANOTHER.search(after)) and after.find(b'"ph"', end.end()) >= 0:
         starts.append(events_end + end.end())
     return min(starts, default=None)
 
 
-def _trace_around(text: bytes, key: re.Match[bytes]) -> Iterator[int]:
-    """The start of the object that has this key, unless that is the value of another key."""
-    if (brace := _opening_brace(text, key)) is not None and not _is_a_value(text, brace):
-        yield brace
-
-
 def _opening_brace(text: bytes, key: re.Match[bytes]) -> int | None:
-    """Where what precedes the key is damaged and does not parse, its braces are counted."""
+    """Of the object that has this key. Where that is damaged, its braces are counted."""
     brace, depth, unclosed = key.start(), 0, None
     for _ in range(_BRACES_TRIED):
         end = brace

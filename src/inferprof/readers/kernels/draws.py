@@ -3,6 +3,8 @@
 A prefill may share few kernels with the decodes, so that their anchors cut it short or lose a step.
 """
 
+from functools import partial
+
 import numpy as np
 
 from inferprof.capture.intervals import Integers
@@ -27,24 +29,18 @@ def at_draws(sequence: Sequence, boundaries: list[int]) -> list[int]:
     mixers = np.flatnonzero(sequence.attention | sequence.softmax)
     if np.diff(np.searchsorted(mixers, ends)).min() < 2:
         return boundaries
-
-    def layers(start: int, stop: int) -> int:
-        own = mixers[slice(*np.searchsorted(mixers, (start, stop)))]
-        # Beside an attention kernel, a softmax is a router's.
-        own = own[named] if (named := sequence.attention[own]).any() else own
-        return int(np.bincount(sequence.kernel[own]).max(initial=0))
-
+    layers = partial(sequence.layers, mixers)
     # A chunk of a prompt runs every layer and draws nothing.
     inner = found[1:-1][found[1:-1] < ends[-1]]
     for cut, draw in zip(inner, np.searchsorted(ends, inner, side="right"), strict=True):
         if 0 < layers(ends[draw - 1] if draw else 0, cut) == layers(cut, ends[draw]):
             return boundaries
-    is_first_whole = layers(found[0], ends[0]) >= layers(ends[0], ends[1])
-    opens = found[0] <= matmuls[0] and layers(found[0], ends[0]) >= 2
-    if opens or (layers(0, found[0]) and is_first_whole):
+    in_first, in_second = layers(found[0], ends[0]), layers(ends[0], ends[1])
+    opens = found[0] <= matmuls[0] and in_first >= 2
+    if opens or (layers(0, found[0]) and in_first >= in_second):
         first = boundaries[:1]
     else:
-        first = [0] if layers(0, ends[0]) >= layers(ends[0], ends[1]) else []
+        first = [0] if layers(0, ends[0]) >= in_second else []
     is_last_whole = layers(ends[-1], found[-1]) >= layers(ends[-2], ends[-1])
     last = boundaries[-1:] if is_last_whole else []
     return [*first, *_cuts(sequence, found, ends, latest), *last]

@@ -5,6 +5,7 @@ anchor sought is the most frequent one whose repeats each hold a whole model. In
 """
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -110,6 +111,7 @@ class _Transformer:
     def __init__(self, sequence: Sequence) -> None:
         self._sequence = sequence
         self._attention = np.flatnonzero(sequence.attention)
+        self._layers = partial(sequence.layers, self._attention)
         self._once_per_step = np.flatnonzero(sequence.sampling | sequence.embedding)
 
     def steps_around(self, anchors: Integers) -> list[int]:
@@ -141,10 +143,6 @@ class _Transformer:
 
     def _examined(self, anchors: Integers) -> list[tuple[int, int]]:
         return [(anchors[at], anchors[at + 1]) for at in _spread(len(anchors) - 1)]
-
-    def _layers(self, start: int, stop: int) -> int:
-        first, last = np.searchsorted(self._attention, (start, stop))
-        return int(np.bincount(self._sequence.kernel[self._attention[first:last]]).max(initial=0))
 
     def _are_whole_models(self, anchors: Integers) -> bool:
         if np.mean([self._layers(*repeat) >= 2 for repeat in self._examined(anchors)]) < _MOSTLY:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from inferprof.capture.intervals import Integers
 from inferprof.capture.lookups import Flags
 
@@ -21,3 +23,10 @@ class Sequence:
     embedding: Flags
     convolution: Flags
     training: bool
+
+    def layers(self, mixers: Integers, start: int, stop: int) -> int:
+        """The calls of the most frequent kernel among the positions `mixers`, in this range."""
+        own = mixers[slice(*np.searchsorted(mixers, (start, stop)))]
+        # Beside an attention kernel, a softmax is a router's.
+        own = own[named] if (named := self.attention[own]).any() else own
+        return int(np.bincount(self.kernel[own]).max(initial=0))
