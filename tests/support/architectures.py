@@ -74,12 +74,13 @@ def score(model, path, prompt_tokens=16):
     times_ns, wrong = Counter(), Counter()
     for kernel in profile.sql("SELECT *, module, layer FROM kernels"):
         times_ns["all"] += kernel["duration_ns"]
-        is_grouped = "grouped_mm" in kernel["type"] and "prepare_" not in kernel["name"]
-        if kernel["class"] != "matmul" and not is_grouped:
+        if kernel["class"] != "matmul" and "grouped_mm" not in kernel["type"]:
             continue
         at_us = (kernel["launch_ns"] - base_ns) / 1000
         name = next((name for start, end, name in ranges if start <= at_us <= end), "")
         if truth := next((of for key, of in _PROJECTIONS.items() if re.search(key, name)), None):
+            if "prepare_grouped_gemm_data" in kernel["name"]:  # It multiplies nothing.
+                truth = {"experts_other"}
             layer = re.search(r"\.(\d+)\.", name)
             times_ns["known"] += kernel["duration_ns"]
             if kernel["module"] not in truth or kernel["layer"] != (layer and int(layer[1])):
