@@ -88,6 +88,14 @@ def test_the_verdict_and_the_first_finding_name_the_module_with_most_to_gain(cli
     )
 
 
+def test_the_verdict_names_tiny_kernels_where_they_have_most_to_gain(report, target, tmp_path):
+    layer = [each for each in DENSE for _ in range(60 if each[1] == "rope" else 1)]
+    path = write_replays(tmp_path / "t.json", [numbered([layer] * LAYERS)] * 3, MARK)
+    [verdict] = inferprof.open(path, **target).report()["verdict"]
+    assert "Fusing the tiny kernels of rope, norm" in verdict["summary"]
+    assert "Fusing" not in report["verdict"][0]["summary"]
+
+
 def test_limits_that_the_kernels_beat_do_not_say_that_little_is_left(trace, target, tmp_path):
     (slow := tmp_path / "slow.toml").write_text(CHIP.replace("per_s = 1", "per_s = 0.01"))
     [verdict] = inferprof.open(trace, **target | {"chip": slow}).report()["verdict"]

@@ -13,6 +13,7 @@ from support.models import tokens
 import inferprof
 from inferprof import InputError
 from inferprof.engine import SamplingSettings
+from inferprof.engine.backends.torch.clock import Clock
 from inferprof.engine.backends.torch.operators import TorchOperators
 from inferprof.engine.backends.torch.sampling import pick
 from inferprof.engine.sampling.sampler import NO_TOKEN, Draw, Sampler
@@ -67,7 +68,7 @@ def test_times_that_are_the_hosts_do_not_count_as_the_devices(
     engine.generate(["hello"], tokens(4))
     profile = inferprof.open(engine.stop_recording(), chip="h100")
     assert picked(profile.steps(), "phase", "kernels") == [("prefill", None), *[("decode", 22)] * 3]
-    assert codes(profile)["launch_bound"] == 1
+    assert codes(profile)["host_bound"] == 1
     first = next(iter(profile.steps()))
     assert first["duration_us"] >= first["host_us"] > 0
     assert picked(profile.report()["verdict"], "phase", "bound")[0] == ("prefill", "host")
@@ -93,6 +94,14 @@ def test_a_device_that_lags_behind_the_launches_gives_its_own_times(
     assert waits_when_launched == [before]
     longest = profile.sql("SELECT name, duration_ns FROM kernels ORDER BY 2 DESC LIMIT 2").rows()
     assert [tuple(row) for row in longest][1] == ("index_select", 20_000_000)
+
+
+def test_a_stall_within_an_events_launch_is_the_hosts(cuda):
+    clock, event = Clock(cuda), cuda.Event
+    clock.mark()
+    cuda.Event = lambda **options: time.sleep(0.02) or event(**options)
+    clock.mark()
+    assert clock.timing(()).host_bound
 
 
 def test_pytorchs_profiler_gets_each_steps_batch(make_engine, tmp_path):

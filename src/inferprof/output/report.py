@@ -154,8 +154,8 @@ def verdict_sentences(report: Report, *, brief: bool = False) -> Iterator[str]:
         if (row := phases.get(verdict["phase"])) and row["limit_us"] is not None:
             yield (
                 f"Mean {row['phase']} step: {duration(row['measured_us'])}, "
-                f"limit {duration(row['limit_us'])}{_on_chips(report)} ({_judged(row)})"
-                f"{_beside_the_model(report, row)}"
+                f"limit {duration(row['limit_us'])}{_on_chips(report)} "
+                f"({_judged(row, verdict['bound'])}){_beside_the_model(report, row)}"
             )
 
 
@@ -166,9 +166,11 @@ def _beside_the_model(report: Report, phase: Report) -> str:
     return f", and {duration(phase['apart_us'])} of {work}" if phase["apart_us"] else ""
 
 
-def _judged(phase: Report) -> str:
+def _judged(phase: Report, bound_by: str | None) -> str:
     if phase["efficiency"]:
-        return f"efficiency {percent(phase['efficiency'])}, {phase['bound']}-bound"
+        bound = phase["bound"]
+        how = f"{bound}-bound" if bound_by in (bound, None) else f"{bound} sets the limit"
+        return f"efficiency {percent(phase['efficiency'])}, {how}"
     if phase["exceeds_limit"]:
         return "impossible: see the warnings"
     return "that is for uniform routing, and tokens here favour some experts"

@@ -8,6 +8,7 @@ from inferprof.analysis.findings.decode_stalled import decode_stalled
 from inferprof.analysis.findings.exposed_communication import exposed_communication
 from inferprof.analysis.findings.exposed_copies import exposed_copies
 from inferprof.analysis.findings.host_bound import host_bound
+from inferprof.analysis.findings.host_bound_steps import host_bound_steps
 from inferprof.analysis.findings.kv_pressure import kv_pressure
 from inferprof.analysis.findings.launch_bound import launch_bound
 from inferprof.analysis.findings.matmuls import matmuls
@@ -31,7 +32,7 @@ from inferprof.views import Views, cached_per_capture, per_target
 _RULES: tuple[Rule, ...] = (
     *(pipeline_bubble, uneven_experts, uneven_groups, slow_link),
     *(decode_stalled, queueing, straggler, exposed_communication),
-    *(exposed_copies, slow_modules),
+    *(exposed_copies, slow_modules, host_bound_steps),
 )
 # These go by kernels' names, so they are wrong where the profiler has mixed those up.
 _RULES_FOR_SOUND_NAMES: tuple[Rule, ...] = (
@@ -47,7 +48,7 @@ _RULES_FOR_WHOLE_CAPTURES: tuple[Rule, ...] = (
 )
 # Their times are also in the ledger, and have the same share there.
 _RULES_OF_THE_MEAN_RANK: tuple[Rule, ...] = (
-    *(host_bound, launch_bound, token_stages),
+    *(host_bound, host_bound_steps, launch_bound, token_stages),
     *(exposed_communication, exposed_copies, pipeline_bubble),
 )
 # These go through every step, and no chip, model or layout changes what they find.

@@ -1,12 +1,13 @@
 """Requests that are generating stand still while another's prompt is read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 from typing import Any
 
 from inferprof.analysis.findings.base import Command, Finding
-from inferprof.analysis.findings.run import Run, on_worst_device
+from inferprof.analysis.findings.run import Run, on_worst_device, total
 from inferprof.text.durations import duration
+from inferprof.views.steps.host_bound import host_bound_starts
 from inferprof.views.steps.rows import TimedStep, step_queues
 
 _LONG_IN_DECODE_STEPS = 5
@@ -47,7 +48,15 @@ def decode_stalled(run: Run) -> Iterator[Finding]:
         },
         stalled_us,
         Command("steps", {"phase": worst["phase"]}),
+        advice="decode_stalled_by_host" if _wait_for_host(run, stalls) else None,
     )
+
+
+def _wait_for_host(run: Run, steps: Sequence[Mapping[str, Any]]) -> bool:
+    marked = host_bound_starts(run.views)
+    untimed = [step for step in steps if (step["rank"], step["step"]) in marked]
+    waiting_us = total(steps, "idle_us") + total(untimed, "duration_us")
+    return 2 * waiting_us > total(steps, "duration_us")
 
 
 def _interruptions(run: Run) -> Iterator[TimedStep]:

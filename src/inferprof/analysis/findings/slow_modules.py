@@ -17,9 +17,19 @@ _MOST = 4
 
 def worth_tuning(row: ModuleRow) -> bool:
     """Tiny kernels cannot be made faster, only fewer, and collectives have rules of their own."""
-    tiny = row["module"] in SMALL_MODULES and row["total_us"] <= TINY_US * row["count"]
-    far = (row["gain_us"] or 0) >= (_TIMES_REACHABLE - 1) * (row["reachable_us"] or 0) > 0
-    return far and not tiny and row["module"] not in (*COLLECTIVES, OTHER)
+    return _is_far(row) and not _is_tiny(row) and row["module"] not in (*COLLECTIVES, OTHER)
+
+
+def worth_fusing(row: ModuleRow) -> bool:
+    return _is_far(row) and _is_tiny(row)
+
+
+def _is_far(row: ModuleRow) -> bool:
+    return (row["gain_us"] or 0) >= (_TIMES_REACHABLE - 1) * (row["reachable_us"] or 0) > 0
+
+
+def _is_tiny(row: ModuleRow) -> bool:
+    return row["module"] in SMALL_MODULES and row["total_us"] <= TINY_US * row["count"]
 
 
 def slow_modules(run: Run) -> Iterator[Finding]:

@@ -6,7 +6,6 @@ from statistics import fmean, median
 from typing import TypedDict
 
 from inferprof.analysis.findings.host_bound import BEYOND_COLD, FEWEST_STEPS, MODEL_STAGES
-from inferprof.analysis.findings.slow_modules import worth_tuning
 from inferprof.analysis.ledger import LedgerRow, ledger
 from inferprof.analysis.ledger.accounts import (
     ALREADY_LAUNCHED,
@@ -17,19 +16,16 @@ from inferprof.analysis.ledger.accounts import (
 )
 from inferprof.analysis.ledger.requests import request_ledger
 from inferprof.analysis.modules.table import ModuleRow, module_rows
+from inferprof.analysis.report.gains import gains
 from inferprof.capture.schema import PHASES
 from inferprof.text.durations import duration
 from inferprof.views import Views, cached_per_capture
-from inferprof.views.modules.names import COLLECTIVES, EXPERTS, OTHER, PROJECTIONS
 from inferprof.views.ranks.rows import rank_times
-from inferprof.views.steps.launch_bound import launch_bound_starts
+from inferprof.views.steps.host_bound import host_bound_starts
 from inferprof.views.steps.limits import phase_limits
 from inferprof.views.steps.rows import timed_steps
 
-_NAMED = 3
 _WORTH_A_WORD = 0.1
-_WORTH_NAMING = 0.01
-_FAR_FROM_LIMIT = 2
 _SKEWED = 2
 _OF_KIND = {Kind.COMMUNICATION: "communication", Kind.COPIES: "copies", Kind.IDLE: "host"}
 _OF_NAME: dict[str | None, str] = {
@@ -77,7 +73,7 @@ def _of_phase(views: Views, phase: str, rows: Sequence[LedgerRow]) -> Verdict:
     too_few, caveat = _doubts(views)[phase]
     is_only = all(row["phase"] == "other" for row in ledger(views))
     subject = "Steps are" if is_only else f"{phase.capitalize()} steps are"
-    if _is_mostly_launch_bound(views, phase):
+    if _is_mostly_host_bound(views, phase):
         summary = f"{subject} host-bound: the device keeps waiting for the host's launches."
         return Verdict(phase=phase, bound="host", gain_us=None, modules=[], summary=summary)
     has_kernels = any(row["kind"] != Kind.STAGE for row in rows)
@@ -93,8 +89,8 @@ def _of_phase(views: Views, phase: str, rows: Sequence[LedgerRow]) -> Verdict:
     )
 
 
-def _is_mostly_launch_bound(views: Views, phase: str) -> bool:
-    if not (waiting := launch_bound_starts(views)):
+def _is_mostly_host_bound(views: Views, phase: str) -> bool:
+    if not (waiting := host_bound_starts(views)):
         return False
     times_us: dict[bool, float] = {True: 0, False: 0}
     for step in timed_steps(views):
@@ -197,7 +193,7 @@ def _verdict(
     for other, share in shares.items():
         if other in _SPENT and other != cause and share >= _WORTH_A_WORD:
             sentences.append(_also(other, share, phase, too_few=too_few))
-    gain_us, named, advice = _gains(modules)
+    gain_us, named, advice = gains(modules)
     summary = " ".join([*sentences, advice]).strip()
     return Verdict(phase=phase, bound=bound, gain_us=gain_us, modules=named, summary=summary)
 
@@ -212,61 +208,6 @@ def _also(cause: str, share: float, phase: str | None, *, too_few: bool) -> str:
             "but so few steps may still be warming up."
         )
     return f"For {share:.0%} of the time, {_SPENT[cause]}."
-
-
-def _gains(modules: Sequence[ModuleRow]) -> tuple[float | None, list[str], str]:
-    if not modules:
-        return None, [], ""
-    whole_us, steps = sum(row["total_us"] for row in modules), modules[0]["steps"] or 1
-    # A collective's time above the link's is mostly waiting, which no better kernel removes.
-    apart = (*COLLECTIVES, OTHER)
-    # A module that beats its limit has no efficiency, and that limit says nothing about it.
-    known = [
-        row
-        for row in modules
-        if None not in (row["gain_us"], row["efficiency"]) and row["module"] not in apart
-    ]
-    known_us = sum(row["total_us"] for row in known)
-    gain_us = sum(row["gain_us"] or 0 for row in known) / steps
-    best = [
-        row
-        for row in modules
-        if worth_tuning(row) and (row["gain_us"] or 0) >= _WORTH_NAMING * whole_us
-    ]
-    best = sorted(best, key=lambda row: -(row["gain_us"] or 0))[:_NAMED]
-    if best:
-        gains = (f"{row['module']} {duration((row['gain_us'] or 0) / steps)}" for row in best)
-        where = " in a step" * bool(modules[0]["steps"])
-        return (
-            gain_us,
-            [row["module"] for row in best],
-            f"Most to gain{where}: {', '.join(gains)}.{_furthest(modules)}",
-        )
-    if 2 * known_us > whole_us:
-        share = known_us / whole_us
-        return (
-            gain_us,
-            [],
-            f"Little is left to gain from faster kernels, in the {share:.0%} of their time that "
-            "has a limit." + _furthest(modules),
-        )
-    longest = modules[:_NAMED]
-    shares = (f"{row['module']} {row['share'] or 0:.0%}" for row in longest)
-    advice = f"The largest shares of kernel time: {', '.join(shares)}."
-    return None, [row["module"] for row in longest], advice
-
-
-def _furthest(modules: Sequence[ModuleRow]) -> str:
-    """A matmul that no known kernel does better may still be far from what the chip allows."""
-    matmuls = [
-        (1 / row["efficiency"], row["module"])
-        for row in modules
-        if row["efficiency"] and row["module"] in (*PROJECTIONS, *EXPERTS)
-        if (row["share"] or 0) >= _WORTH_NAMING * _NAMED
-    ]
-    far = [each for each in sorted(matmuls, reverse=True)[:2] if each[0] >= _FAR_FROM_LIMIT]
-    named = " and ".join(f"{module} ({times:.1f} times)" for times, module in far)
-    return f" The matmuls furthest from their limit: {named}." if far else ""
 
 
 def _of_requests(views: Views) -> list[Verdict]:

@@ -26,7 +26,7 @@ class Curves:
 
     def __init__(self, steps: Sequence[MeasuredStep], before: Modelled | None) -> None:
         self._before = before
-        self._all_apart = any(step.launch_bound for step in steps)
+        self._all_apart = any(step.host_bound for step in steps)
         self.modules = list(dict.fromkeys(module for step in steps for module in step.times_us))
         alike: dict[tuple[int, ...], list[tuple[Batch, MeasuredStep]]] = defaultdict(list)
         for step in steps:
@@ -68,7 +68,7 @@ class Curves:
     def _key(self, module: str, prefills: bool) -> tuple[str, bool]:
         """Attention, a draft model and the host work in another way when a step has prompts.
 
-        Launch-bound prefills have no modules' times, which says nothing about a large decode's.
+        Host-bound prefills have no modules' times, which says nothing about a large decode's.
         """
         apart = self._all_apart or module in ("attention", "draft", IDLE, WHOLE)
         return module, apart and prefills

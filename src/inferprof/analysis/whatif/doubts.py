@@ -24,7 +24,7 @@ def doubts(
     """`replayed` has the fullest steps that the scheduler formed, if the capture has requests."""
     steps = [step for rank in ranks for step in rank.measured.steps]
     yield from _of_pipeline(views, ranks, changes)
-    if any(step.launch_bound for step in steps):
+    if any(step.host_bound for step in steps):
         yield (
             "Steps in which the device kept waiting for the host's launches count as idle, so "
             "only a quicker host shortens them."

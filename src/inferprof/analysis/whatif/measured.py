@@ -12,7 +12,7 @@ from inferprof.views import Views, cached_per_model, cached_per_reading
 from inferprof.views.modules.names import CODE_OF_MODULE, MODULES
 from inferprof.views.ranks.groups import GROUP_MEANS
 from inferprof.views.steps.batches import batch_of, has_lengths
-from inferprof.views.steps.launch_bound import launch_bound_starts
+from inferprof.views.steps.host_bound import host_bound_starts
 from inferprof.views.steps.rows import timed_steps
 
 IDLE = "idle"
@@ -39,7 +39,7 @@ class MeasuredStep(NamedTuple):
     """Of how many steps it is the mean."""
     medians_us: Times | None = None
     """Of those steps, if they are several."""
-    launch_bound: bool = False
+    host_bound: bool = False
     """Whether it took as long as the host's launches. All its time then counts as IDLE."""
 
     @property
@@ -74,10 +74,10 @@ def _beside_other_groups(views: Views) -> list[MeasuredStep]:
 
 def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[MeasuredStep]:
     modules = _times_by_module(views) if views.capture.has_files("kernels") else {}
-    found, launch_bound = [], launch_bound_starts(views)
+    found, host_bound = [], host_bound_starts(views)
     for step in timed_steps(views):
         times_us = modules.get((step["rank"], step["device"], step["step"]))
-        waits = (step["rank"], step["step"]) in launch_bound
+        waits = (step["rank"], step["step"]) in host_bound
         if not (length_us := step["measured_us"]) or (modules and not times_us and not waits):
             continue
         exposed_share = 1.0
@@ -89,7 +89,7 @@ def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[Meas
         facts = (step["rank"], step["phase"], batch_of(step), has_lengths(step))
         mean = means.get((step["rank"], step["step"]))
         times_us = times_us or {IDLE if waits else WHOLE: length_us}
-        found.append(MeasuredStep(*facts, times_us, exposed_share, mean, launch_bound=waits))
+        found.append(MeasuredStep(*facts, times_us, exposed_share, mean, host_bound=waits))
     if not found:
         raise InputError(
             "The capture has no timed steps to change. "

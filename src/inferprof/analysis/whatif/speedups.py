@@ -54,6 +54,11 @@ def time_factors(
             f"{changes.fix} is a matter of scheduling. "
             "Set max_batch_size, max_step_tokens, concurrency or rate instead."
         )
+    if changes.fix == "host_bound_steps":
+        raise InputError(
+            "The kernels of those steps are not recorded, so what a quicker host would leave of "
+            "them is not known. Use a trace of torch.profiler, with fix=host_bound."
+        )
     ranks, is_spread = len({step.rank for step in steps}), False
     for row in (row for row in found if row["id"] == changes.fix):
         own, saving_us = row["evidence"].get("module"), ranks * row["saving_us"]
@@ -73,6 +78,6 @@ def time_factors(
 
 
 def _phases_of(finding: str, steps: Sequence[MeasuredStep]) -> list[str]:
-    """A finding on idle time is measured between kernels, which launch-bound steps lack."""
-    untimed = {s.phase for s in steps} - {s.phase for s in steps if not s.launch_bound}
+    """A finding on idle time is measured between kernels, which host-bound steps lack."""
+    untimed = {s.phase for s in steps} - {s.phase for s in steps if not s.host_bound}
     return [each for each in PHASES if each not in untimed or finding not in _OF_IDLING]

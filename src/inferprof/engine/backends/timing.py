@@ -21,7 +21,7 @@ class Timing(NamedTuple):
     calls: tuple[Call, ...]
     marks_ns: ArrayLike
     """By `perf_counter_ns`: the start of the first call, then the end of each."""
-    launch_bound: bool = False
+    host_bound: bool = False
     """Whether the device kept waiting for their launches. The times are then the host's."""
 
 

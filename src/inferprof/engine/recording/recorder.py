@@ -83,7 +83,7 @@ class Recorder:
         phases = {member["phase"] for member in members}
         phase = phases.pop() if len(phases) == 1 else "mixed"
         marks, numbered = step.marks_ns, {"step": number}
-        facts = {"members": members} | ({"launch_bound": True} if timing.launch_bound else {})
+        facts = {"members": members} | ({"host_bound": True} if timing.host_bound else {})
         self._writer.span("step", phase, marks[0], marks[-1], {**numbered, **facts})
         for stage, (start_ns, end_ns) in zip(STAGES, pairwise(marks), strict=True):
             self._writer.span("stage", stage, start_ns, end_ns, numbered)

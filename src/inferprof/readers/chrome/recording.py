@@ -17,11 +17,11 @@ _HEADER_NAME = "inferprof_recording"
 _HEADER = f"FROM events WHERE ph = 'M' AND name = '{_HEADER_NAME}'"
 _OPERATOR = """'{"type": "VARCHAR", "input_shapes": "VARCHAR", "input_dtypes": "VARCHAR",
     "output_shapes": "VARCHAR", "draft": "BOOLEAN"}'"""
-_STEP = """'{"step": "BIGINT", "launch_bound": "BOOLEAN", "members":
+_STEP = """'{"step": "BIGINT", "host_bound": "BOOLEAN", "members":
     [{"request": "VARCHAR", "phase": "VARCHAR", "tokens": "BIGINT", "kv_tokens": "BIGINT"}]}'"""
 _REQUEST = """'{"input_tokens": "BIGINT", "output_tokens": "BIGINT", "cached_tokens": "BIGINT",
     "status": "VARCHAR", "error": "VARCHAR"}'"""
-_LAUNCH_BOUND = (
+_HOST_BOUND = (
     "Steps in which the device kept waiting for the host's launches: {:,}. Their operators' "
     "times would be the host's, and are left out. A trace of torch.profiler has their kernels."
 )
@@ -156,15 +156,15 @@ def _write_operators(part: Part, device: _Device) -> None:
             kinds.* EXCLUDE (args)
         FROM timed JOIN kinds USING (args) ASOF JOIN marks ON timed.start_ns >= marks.start_ns
         WHERE timed.start_ns <= marks.start_ns + marks.duration_ns
-            AND launch_bound IS NOT true""",
+            AND host_bound IS NOT true""",
     )
-    if count := part.value("SELECT count(*) FROM marks WHERE launch_bound"):
+    if count := part.value("SELECT count(*) FROM marks WHERE host_bound"):
         part.write(
             "blind_spots",
-            """SELECT rank, start_ns, start_ns + duration_ns AS end_ns, 'launch_bound' AS cause
-            FROM marks WHERE launch_bound""",
+            """SELECT rank, start_ns, start_ns + duration_ns AS end_ns, 'host_bound' AS cause
+            FROM marks WHERE host_bound""",
         )
-        part.warn("launch_bound", _LAUNCH_BOUND.format(count), count)
+        part.warn("host_bound", _HOST_BOUND.format(count), count)
 
 
 def _write_counters(part: Part) -> None:

@@ -12,7 +12,7 @@ from inferprof.views import Views
 from inferprof.views.requests.in_flight import without_requests_ns
 from inferprof.views.steps.busy_time import as_columns, blind_spots, busy_times_ns
 from inferprof.views.steps.chunks import Chunk, chunks, for_each
-from inferprof.views.steps.launch_bound import launch_bound_starts
+from inferprof.views.steps.host_bound import host_bound_starts
 
 _Extents = list[dict[str, Any]]
 """One device's rows of `step_extents`."""
@@ -35,7 +35,11 @@ def _of_device(views: Views, extents: _Extents) -> Iterator[dict[str, Any]]:
 def _times(views: Views, timed: _Extents) -> dict[int | None, dict[str, Any]]:
     """By step, and under None for the whole span."""
     rank, device = timed[0]["rank"], timed[0]["device"]
-    span_ns = min(row["first_ns"] for row in timed), max(row["last_ns"] for row in timed)
+    untimed = blind_spots(views, rank, "cause = 'host_bound'")
+    span_ns = (
+        int(untimed.start_ns.min(initial=min(row["first_ns"] for row in timed))),
+        int(untimed.end_ns.max(initial=max(row["last_ns"] for row in timed))),
+    )
     steps = [row for row in timed if row["step"] is not None]
     start_ns, end_ns = _windows(views, rank, steps)
     blind = blind_spots(views, rank)
@@ -72,7 +76,7 @@ def _windows(views: Views, rank: int, steps: _Extents) -> tuple[Integers, Intege
     end_ns = np.append(start_ns[1:], finished_ns.max())
     skips = np.append(np.diff(_column(steps, "step")) > 1, False)
     # A step whose operators are left out begins when the host begins it.
-    untimed_ns = launch_bound_starts(views)
+    untimed_ns = host_bound_starts(views)
     for at, row in enumerate(steps):
         if (next_ns := untimed_ns.get((rank, row["step"] + 1))) is not None:
             end_ns[at], skips[at] = max(next_ns, finished_ns[at]), False

@@ -1,7 +1,7 @@
 -- Each step on each device that ran it: its batch, its length and what filled that length.
 -- Cached: yes
 WITH recorded AS (SELECT rank, true AS has_work FROM device_times GROUP BY rank),
-untimed AS (SELECT rank, start_ns, cause FROM blind_spots WHERE cause = 'launch_bound')
+untimed AS (SELECT rank, start_ns, cause FROM blind_spots WHERE cause = 'host_bound')
 SELECT
     steps.*,  -- Every column of `steps`.
     device,   -- The device; null if none of the step's work is recorded.

@@ -19,6 +19,8 @@ class Clock:
     def __init__(self, driver: Any, **event_options: bool) -> None:
         self._driver, self._event_options = driver, event_options
         self._events: list[Any] = []
+        # Just before and just after each event's launch. The host may stall in between.
+        self._launching_ns: list[int] = []
         self._launched_ns: list[int] = []
         self.start()
 
@@ -27,9 +29,10 @@ class Clock:
         self._start_ns = perf_counter_ns()
 
     def mark(self) -> None:
-        self._launched_ns.append(perf_counter_ns())
         if self._driver is not torch.cpu:
+            self._launching_ns.append(perf_counter_ns())
             self._events.append(self._recorded(**self._event_options))
+        self._launched_ns.append(perf_counter_ns())
 
     def timing(self, calls: tuple[Call, ...]) -> Timing:
         if self._driver is torch.cpu:
@@ -37,8 +40,8 @@ class Clock:
         marks_ns = self._reached_ns()
         # Until an operator is launched in full, the device may be waiting for it.
         waiting_ns = np.clip(self._launched_ns[1:], marks_ns[:-1], marks_ns[1:]) - marks_ns[:-1]
-        launch_bound = bool(waiting_ns.sum() > _TOLERATED_WAITING * np.ptp(marks_ns))
-        return Timing(calls, marks_ns, launch_bound)
+        host_bound = bool(waiting_ns.sum() > _TOLERATED_WAITING * np.ptp(marks_ns))
+        return Timing(calls, marks_ns, host_bound)
 
     def _reached_ns(self) -> NDArray[np.int64]:
         """Reading takes about as long as a small model's step, so it keeps pace with the device."""
@@ -49,11 +52,12 @@ class Clock:
             after_ms.append(first.elapsed_time(event))
         # No event is reached before it is launched, and on an idle device, as now, just after. That
         # ties the clocks together, where the end of a wait may come late to a busy interpreter.
-        launched_ns = [*self._launched_ns, perf_counter_ns()]
+        launching_ns = [*self._launching_ns, perf_counter_ns()]
         (now := self._recorded()).synchronize()
         after_ns = np.rint(1e6 * np.array([*after_ms, first.elapsed_time(now)])).astype(np.int64)
-        first_ns = max(int((launched_ns - after_ns).max()), self._start_ns)
-        return np.asarray(first_ns + after_ns[:-1])
+        first_ns = max(int((launching_ns - after_ns).max()), self._start_ns)
+        # The device's clock may run a little fast.
+        return np.asarray(np.minimum(first_ns + after_ns[:-1], perf_counter_ns()))
 
     def _recorded(self, **options: bool) -> Any:
         event = self._driver.Event(enable_timing=True, **options)

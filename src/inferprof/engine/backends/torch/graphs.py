@@ -1,6 +1,7 @@
 """Decode steps as CUDA graphs. A batch is padded to one of a few shapes, each captured once."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,10 +66,16 @@ class Graphs:
     def _capture(self, work: Work, inputs: Sequence[Tensor]) -> tuple[Any, list[Tensor], Outcome]:
         driver, fixed_inputs = self._driver, [each.to(self._device, copy=True) for each in inputs]
         # Libraries set themselves up on first use, which a capture forbids. This writes the same
-        # keys and values as the replay will. It stays off the graphs' stream, so that cuBLAS takes
-        # that stream's workspace from their memory: torch.compile frees any other under them.
-        work(fixed_inputs)
+        # keys and values as the replay will.
         driver.synchronize(self._device)
+        with self._warming_up():
+            work(fixed_inputs)
         graph = driver.CUDAGraph()
+        # This waits for the warm-up.
         with driver.graph(graph, self._memory, self._stream, capture_error_mode="thread_local"):
             return graph, fixed_inputs, work(fixed_inputs)
+
+    def _warming_up(self) -> Any:
+        """hipBLASLt sets up each stream by itself. cuBLAS should meet the graphs' stream in a
+        capture, and so take its workspace from their memory: torch.compile frees any other."""
+        return self._driver.stream(self._stream) if torch.version.hip else nullcontext()

@@ -1,13 +1,18 @@
 """Recordings in which some steps' operators are left out. Times are milliseconds."""
 
+import re
+
+import pytest
+from support.findings import found, savings
 from support.kineto import picked
+from support.limits import toy_chip, toy_model
 from support.served import Served
 
 import inferprof
 
 
 def recording(path, phases):
-    """A step of 10 for each letter: "p" reads a prompt, "d" decodes, and a capital is launch-bound.
+    """A step of 10 for each letter: "p" reads a prompt, "d" decodes, and a capital is host-bound.
 
     Its one operator runs from 1 to 5.
     """
@@ -17,11 +22,11 @@ def recording(path, phases):
         served._event("X", "o_proj", served.now + 1, 4, "operator", type="linear")
         served.step(*([{"a": 8}] if letter in "pP" else [None, "a"]))
         mark = next(each for each in reversed(served.events) if each["cat"] == "step")
-        mark["args"]["launch_bound"] = letter.isupper()
+        mark["args"]["host_bound"] = letter.isupper()
     return served.save(path)
 
 
-def test_a_step_lasts_until_the_launch_bound_one_after_it(tmp_path):
+def test_a_step_lasts_until_the_host_bound_one_after_it(tmp_path):
     profile = inferprof.open(recording(tmp_path / "r.json", "PddDd"))
     # The third runs from its operator at 21 to the host's next step at 30.
     assert picked(profile.steps(), "duration_us", "idle_us")[1:4] == [
@@ -43,7 +48,7 @@ def test_a_comparison_does_not_take_operators_that_are_left_out_as_instant(tmp_p
     assert picked(rows, "baseline_us", "compare_us") == [(4000, 4000)]
 
 
-def test_a_change_keeps_launch_bound_steps_as_they_were(tmp_path, cli):
+def test_a_change_keeps_host_bound_steps_as_they_were(tmp_path, cli):
     path = recording(tmp_path / "r.json", "Pdddd")
     run = cli("whatif", path, "--set", "speedup.other=2", "--format", "json")
     whole = [row for row in run.json if row["module"] is None]
@@ -60,3 +65,33 @@ def test_a_saving_of_idle_time_stays_in_the_steps_where_it_was_found(tmp_path, c
     prefill, decode = (row for row in run.json if row["module"] is None)
     assert prefill["predicted_us"] == 10_000
     assert decode["predicted_us"] < decode["measured_us"]
+
+
+def test_the_whole_capture_spans_the_steps_without_operators(tmp_path):
+    time = inferprof.open(recording(tmp_path / "r.json", "PddD")).report()["time"]
+    assert picked([time], "span_us", "busy_us", "idle_us") == [(40_000, 8000, None)]
+
+
+@pytest.mark.parametrize(("phases", "saving_us"), [("PDd", 20_000), ("DD", 20_000), ("dd", None)])
+def test_their_forward_passes_are_a_finding(tmp_path, phases, saving_us):
+    assert savings(recording(tmp_path / "r.json", phases)).get("host_bound_steps") == saving_us
+
+
+def test_what_a_quicker_host_leaves_of_them_is_not_predicted(tmp_path, cli):
+    run = cli("whatif", recording(tmp_path / "r.json", "Pd"), "--set", "fix=host_bound_steps")
+    assert "kernels of those steps are not recorded" in run.err
+
+
+@pytest.mark.parametrize(("marked", "advice"), [(True, "little quicker"), (False, "in chunks")])
+def test_smaller_chunks_are_no_cure_for_a_stall_that_is_the_hosts(tmp_path, marked, advice):
+    served = Served().step(None, "a", times=3).step({"b": 500}, "a", forward=90)
+    mark = next(each for each in served.events if each["name"] == "mixed")
+    mark["args"]["host_bound"] = marked
+    assert advice in found(served.save(tmp_path / "r.json"))["decode_stalled"]["action"]
+
+
+def test_the_limits_line_does_not_name_another_bound_than_the_verdict(tmp_path, cli):
+    target = "--chip", toy_chip(tmp_path), "--model", toy_model(tmp_path)
+    text = cli("report", recording(tmp_path / "r.json", "PP"), *target).out
+    assert re.findall(r"\w+-bound", text) == ["host-bound"]
+    assert "memory sets the limit" in text

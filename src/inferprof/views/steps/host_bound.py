@@ -4,12 +4,12 @@ from inferprof.views import Views, per_capture
 
 
 @per_capture
-def launch_bound_starts(views: Views) -> dict[tuple[int, int], int]:
+def host_bound_starts(views: Views) -> dict[tuple[int, int], int]:
     """By rank and step, when the host began it."""
     if not views.capture.has_files("blind_spots"):
         return {}
     found = views.rows(
         """SELECT rank, step, start_ns FROM steps JOIN blind_spots USING (rank, start_ns)
-        WHERE cause = 'launch_bound'"""
+        WHERE cause = 'host_bound'"""
     )
     return {(row["rank"], row["step"]): row["start_ns"] for row in found}
