@@ -24,7 +24,7 @@ _TYPES = """
 """
 _SMALL_MAMBA = {"mamba_d_state": 16, "mamba_chunk_size": 16}
 _FIELDS = {
-    "deepseek_v2": _FEW_EXPERTS | {"q_lora_rank": None},
+    "deepseek_v2": _FEW_EXPERTS | {"q_lora_rank": None, "moe_intermediate_size": 1408},
     "deepseek_v3": _FEW_EXPERTS | {"n_routed_experts": 16},
     "gptj": {"rotary_dim": 16},
     "opt": {"word_embed_proj_dim": None},
@@ -50,7 +50,8 @@ def main():
             worst = ", ".join(f"{own} as {given}" for (own, given), _ in found.wrong.most_common(3))
             print(
                 f"{name:18} {found.steps} of {STEPS} steps; matmuls are {found.known:4.0%} of the "
-                f"time, and {found.right:6.1%} of that is right  {worst}",
+                f"time, and {found.right:6.1%} of that is right"
+                f"{' (warned)' * found.warned}  {worst}",
                 flush=True,
             )
 

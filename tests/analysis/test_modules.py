@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 from support.kineto import Kineto, picked
 from support.layers import (
+    ACT,
     ALL_REDUCE,
     ATTENTION,
     DENSE,
@@ -384,3 +385,14 @@ def test_all_reduces_are_held_against_the_link_and_not_in_the_steps_limit(target
 def test_a_context_longer_than_the_models_is_doubted(trace, target, tmp_path):
     short = toy_model(tmp_path, num_hidden_layers=LAYERS, max_position_embeddings=256)
     assert "context_exceeded" in codes(inferprof.open(trace, chip=target["chip"], model=short))
+
+
+@pytest.mark.parametrize(("odd_steps", "is_said"), [(0, False), (1, False), (2, True)])
+def test_a_matmul_that_is_left_over_in_most_steps_casts_doubt_on_the_others(
+    tmp_path, odd_steps, is_said
+):
+    """As in BitNet, a norm comes before the down-projection, so each passes for the next matmul."""
+    odd = [*ATTENTION, NORM, gemm("gate_up_proj"), ACT, gemm("gate_up_proj"), NORM, gemm("down")]
+    steps = [numbered([odd if at < odd_steps else DENSE] * 4) for at in range(3)]
+    profile = inferprof.open(write_replays(tmp_path / "t.json", steps))
+    assert ("unusual_layers" in codes(profile)) == is_said

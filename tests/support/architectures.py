@@ -32,7 +32,8 @@ _PROJECTIONS = {
     r"(lm_head|embed_out)$": {"lm_head"},
     r"\.experts\b|\.(in|out)put_linear$": {"experts_gate_up_proj", "experts_down_proj"},
     r"\.(gate|router|shared_expert_gate)\b": {"router"},
-    r"shared\w*\.(gate|up)_proj$": {"shared_gate_up_proj"},
+    r"attn\.gate_proj$": {"qkv_proj", "o_proj"},
+    r"shared\w*\.(gate|up|gate_up)_proj$": {"shared_gate_up_proj"},
     r"shared\w*\.down_proj$": {"shared_down_proj"},
     **{
         rf"\.{name}$": {name}
@@ -52,6 +53,8 @@ class Score(NamedTuple):
     right: float
     """Of that, the share with the right module and layer."""
     wrong: Counter
+    warned: bool
+    """Whether `modules` says that matmuls may be misnamed."""
 
 
 def random_model(model_type, device="cpu", *, small=True, **fields):
@@ -87,7 +90,8 @@ def score(model, path, prompt_tokens=16):
                 wrong[re.sub(r".*?\.\d+\.", "", name), kernel["module"]] += kernel["duration_ns"]
     known = times_ns["known"]
     steps = len(list(profile.sql("FROM steps")))
-    return Score(steps, known / times_ns["all"], 1 - wrong.total() / known, wrong)
+    warned = any(each["code"] == "unusual_layers" for each in profile.limit_notices("modules"))
+    return Score(steps, known / times_ns["all"], 1 - wrong.total() / known, wrong, warned)
 
 
 def cache_modules(model, path):

@@ -141,6 +141,10 @@ STEPS["rope's angles before layers with one norm"] = numbered(
     [layer(f"{GROWING} gate_up_proj: M activation: {SILU} down_proj: M")] * 3,
     opening=layer(f"embedding: {GATHER} gemmk1_kernel {CAT} {MUL} {MUL} {MUL} {MUL}"),
 )
+STEPS["rope's angles as complex numbers"] = numbered(
+    [layer(f"{GROWING} gate_up_proj: M activation: {SILU} down_proj: M")] * 3,
+    opening=layer(f"embedding: {GATHER} gemmk1_kernel {MUL} {MUL} {MUL} direct_copy_kernel {MUL}"),
+)
 
 
 @pytest.fixture(scope="module")

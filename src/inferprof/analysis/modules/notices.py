@@ -7,6 +7,7 @@ from inferprof.capture.notices import Notice, note, warning
 from inferprof.text.durations import duration
 from inferprof.views import Views, cached_per_model, cached_per_reading
 from inferprof.views.modules.names import EXPERTS, MIXERS, PROJECTIONS
+from inferprof.views.modules.unusual import has_unusual_layers
 
 _WORTH_A_WARNING = 0.05
 
@@ -54,6 +55,12 @@ def module_notices(views: Views) -> list[Notice]:
         )
         level = warning if (worst["share"] or 0) >= _WORTH_A_WARNING else note
         notices.append(level("unplaced_kernels", message, sum(row["count"] for row in unplaced)))
+        if has_unusual_layers(views):
+            message = (
+                "In most steps a matmul has no place, so the layers are not of a known form, and "
+                "other matmuls may be under the wrong module. `ops` is not affected."
+            )
+            notices.append(warning("unusual_layers", message))
     return notices + _beaten_notices(rows) + _outlier_notices(views)
 
 

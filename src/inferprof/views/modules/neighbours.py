@@ -6,8 +6,9 @@ import re
 _RULES = [
     (re.compile(pattern), str.maketrans(old, new))
     for pattern, old, new in (
-        # Before the first layer, rope's angles are an outer product, with its cosine and sine.
-        ("^[^MGAQLN]*(?:My?w{4}[wyz]*+)+(?=[NM])", "M", "w"),
+        # Before the first layer, rope's angles are an outer product, with its cosine and sine,
+        # or with the complex number of both.
+        ("^[^MGAQLN]*(?:M(?:y?w{4}|wwwyw)[wyz]*+)+(?=[NM])", "M", "w"),
         # A gate and an up-projection that run apart count as one matmul, with their product after.
         ("b[yz]*M(?=[kz]*w[yz]*M)", "M", "k"),
         ("b", "b", "a"),
