@@ -23,8 +23,11 @@ from support.layers import (
 from support.limits import CHIP, step_name, toy_chip, toy_model
 
 import inferprof
+from inferprof.analysis.modules.table import ModuleRow
+from inferprof.analysis.report.gains import gains
 from inferprof.api.explorer import Explorer
 from inferprof.limits.target import Target
+from inferprof.output.modules import per_step_us
 from inferprof.views.modules.hints import Hints
 from inferprof.views.modules.layers import label_step
 from inferprof.views.modules.names import MODULES
@@ -93,8 +96,8 @@ def test_the_verdict_names_tiny_kernels_where_they_have_most_to_gain(report, tar
     layer = [each for each in DENSE for _ in range(60 if each[1] == "rope" else 1)]
     path = write_replays(tmp_path / "t.json", [numbered([layer] * LAYERS)] * 3, MARK)
     [verdict] = inferprof.open(path, **target).report()["verdict"]
-    assert "Fusing the tiny kernels of rope, norm" in verdict["summary"]
-    assert "Fusing" not in report["verdict"][0]["summary"]
+    assert "The tiny kernels of rope, norm" in verdict["summary"]
+    assert "tiny" not in report["verdict"][0]["summary"]
 
 
 def test_limits_that_the_kernels_beat_do_not_say_that_little_is_left(trace, target, tmp_path):
@@ -396,3 +399,12 @@ def test_a_matmul_that_is_left_over_in_most_steps_casts_doubt_on_the_others(
     steps = [numbered([odd if at < odd_steps else DENSE] * 4) for at in range(3)]
     profile = inferprof.open(write_replays(tmp_path / "t.json", steps))
     assert ("unusual_layers" in codes(profile)) == is_said
+
+
+@pytest.mark.parametrize(("limited", "expected"), [(2, True), (1, False)])
+def test_few_steps_with_a_limit_do_not_stand_for_all(limited, expected):
+    row = dict.fromkeys(ModuleRow.__annotations__, 1) | {"module": "o_proj", "total_us": 300}
+    row |= {"per_step_us": 100, "steps": 3, "limited_us": 100 * limited, "limit_us": 90 * limited}
+    row |= {"efficiency": 0.9, "gain_us": 0}
+    assert per_step_us(row, "limit_us") == (90 if expected else None)
+    assert ("in the 67% of their time" in gains([row])[2]) == expected

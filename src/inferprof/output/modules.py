@@ -13,8 +13,11 @@ _PER_STEP = {"limit": "limit_us", "reachable": "reachable_us", "to gain": "gain_
 
 
 def per_step_us(row: Fields, column: str) -> float | None:
-    """In the steps that have a limit. Without steps, it is the whole capture's."""
-    if row.get(column) is None or not row["limited_us"]:
+    """The steps that have a limit stand for all, if they have most of the time.
+
+    Without steps, it is the whole capture's.
+    """
+    if row.get(column) is None or 2 * (row["limited_us"] or 0) <= row["total_us"]:
         return None
     return float(row[column] * (row["per_step_us"] or row["total_us"]) / row["limited_us"])
 
@@ -35,12 +38,16 @@ def module_columns(rows: Sequence[Fields]) -> dict[str, list[str]]:
         ],
         "share": [percent(row["share"]) for row in rows],
         **{
-            title: ["0" if row[column] == 0 else duration(per_step_us(row, column)) for row in rows]
+            title: [_amount(per_step_us(row, column)) for row in rows]
             for title, column in _PER_STEP.items()
         },
         "MFU": [percent(row["mfu"]) for row in rows],
         "MBU": [percent(row["mbu"]) for row in rows],
     }
+
+
+def _amount(time_us: float | None) -> str:
+    return "0" if time_us == 0 else duration(time_us)
 
 
 def for_terminal(table: Table) -> Table:

@@ -139,11 +139,15 @@ CASES = {
 STEPS = {case: numbered([layer(text) for text in texts] * 3) for case, texts in CASES.items()}
 STEPS["rope's angles before layers with one norm"] = numbered(
     [layer(f"{GROWING} gate_up_proj: M activation: {SILU} down_proj: M")] * 3,
-    opening=layer(f"embedding: {GATHER} gemmk1_kernel {CAT} {MUL} {MUL} {MUL} {MUL}"),
+    opening=layer(f"embedding: {GATHER} M {CAT} {MUL} {MUL} {MUL} {MUL}"),
 )
 STEPS["rope's angles as complex numbers"] = numbered(
     [layer(f"{GROWING} gate_up_proj: M activation: {SILU} down_proj: M")] * 3,
-    opening=layer(f"embedding: {GATHER} gemmk1_kernel {MUL} {MUL} {MUL} direct_copy_kernel {MUL}"),
+    opening=layer(f"embedding: {GATHER} M {MUL} {MUL} {MUL} direct_copy_kernel {MUL}"),
+)
+STEPS["rope's angles, known by their kernel alone"] = numbered(
+    [layer(f"{GROWING} gate_up_proj: M activation: {SILU} down_proj: M")] * 3,
+    opening=layer(f"embedding: {GATHER} gemmk1_kernel"),
 )
 
 

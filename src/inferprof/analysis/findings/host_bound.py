@@ -35,7 +35,8 @@ def host_bound(run: Run) -> Iterator[Finding]:
     if not waits:
         return
     phase = max(waits, key=lambda each: total(waits[each]))
-    share, worst = total(waits[phase], "share"), max(waits[phase], key=lambda row: row["total_us"])
+    share = _recorded_share(run, phase, waits[phase])
+    worst = max(waits[phase], key=lambda row: row["total_us"])
     steps = "step" if phase == "other" else f"{phase} step"
     what = "The device is idle" if worst["kind"] == Kind.IDLE else "The model is not running"
     detail = f"{what} for {share:.0%} of {steps} time, {duration(total(waits[phase]))}"
@@ -79,7 +80,7 @@ def _waits(run: Run, phase: str) -> list[LedgerRow]:
     rows = [row for row in run.ledger if row["phase"] == phase and not is_token_stage(row["name"])]
     idle = [row for row in rows if row["kind"] == Kind.IDLE and row["name"] not in _NOT_THE_HOSTS]
     if (
-        total(idle, "share") >= max(_IDLE_SHARE, least)
+        _recorded_share(run, phase, idle) >= max(_IDLE_SHARE, least)
         and _usual_idle_share(run, phase) >= _IDLE_SHARE
     ):
         return idle
@@ -90,6 +91,11 @@ def _waits(run: Run, phase: str) -> list[LedgerRow]:
     ]
     has_model = any(row["name"] in MODEL_STAGES for row in rows)
     return stages if has_model and total(stages, "share") >= max(_STAGE_SHARE, least) else []
+
+
+def _recorded_share(run: Run, phase: str, rows: list[LedgerRow]) -> float:
+    unrecorded = [row for row in run.rows_of(Kind.UNRECORDED) if row["phase"] == phase]
+    return total(rows, "share") / (1 - total(unrecorded, "share")) if rows else 0
 
 
 def _too_few(run: Run, phase: str) -> bool:

@@ -27,7 +27,7 @@ def gains(modules: Sequence[ModuleRow]) -> tuple[float | None, list[str], str]:
         for row in modules
         if None not in (row["gain_us"], row["efficiency"]) and row["module"] not in apart
     ]
-    known_us = sum(row["total_us"] for row in known)
+    known_us = total(known, "limited_us")
     gain_us = sum(row["gain_us"] or 0 for row in known) / steps
     best = [
         row
@@ -43,8 +43,8 @@ def gains(modules: Sequence[ModuleRow]) -> tuple[float | None, list[str], str]:
     tiny = _most_to_gain([row for row in known if worth_fusing(row)])
     if (tiny_us := total(tiny, "gain_us")) > max(total(best, "gain_us"), _WORTH_FUSING * whole_us):
         sentences.append(
-            f"Fusing the tiny kernels of {', '.join(row['module'] for row in tiny)} could save "
-            f"up to {duration(tiny_us / steps)}{where}."
+            f"The tiny kernels of {', '.join(row['module'] for row in tiny)} take "
+            f"{duration(tiny_us / steps)} more{where} than fused ones."
         )
     if sentences:
         return gain_us, [row["module"] for row in best], " ".join(sentences) + _furthest(modules)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from math import inf
 from statistics import fmean, median
 from typing import TypedDict
 
@@ -91,6 +92,9 @@ def _of_phase(views: Views, phase: str, rows: Sequence[LedgerRow]) -> Verdict:
 
 def _is_mostly_host_bound(views: Views, phase: str) -> bool:
     if not (waiting := host_bound_starts(views)):
+        return False
+    limits = phase_limits(views).get(phase)
+    if limits and 2 * (limits["limit_us"] or 0) > (limits["measured_us"] or inf):
         return False
     times_us: dict[bool, float] = {True: 0, False: 0}
     for step in timed_steps(views):

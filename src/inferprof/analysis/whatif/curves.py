@@ -37,9 +37,16 @@ class Curves:
         ratios: dict[tuple[str, bool], dict[float, list[float]]] = defaultdict(
             lambda: defaultdict(list)
         )
+        with_gaps = {bool(s.batch.prefill.tokens) for s in steps if s.batch and not s.lacks_gap}
         for group in alike.values():
             for batch, step in group[:: len(group) // _MOST_STEPS_PER_SIZE + 1]:
                 for module, scale in self._scales(batch, before, step.mean_tokens).items():
+                    if (
+                        module == IDLE
+                        and step.lacks_gap
+                        and bool(batch.prefill.tokens) in with_gaps
+                    ):
+                        continue
                     place = round(2 * _place(module, *_size(batch, step.mean_tokens))) / 2
                     key = self._key(module, bool(batch.prefill.tokens))
                     ratios[key][place].append(step.usual_us.get(module, 0) / scale)
@@ -53,7 +60,10 @@ class Curves:
     def __call__(self, batch: Batch, after: Modelled | None, mean_tokens: float | None) -> Times:
         ratios = self._interpolated(*_size(batch, mean_tokens))
         scales = self._scales(batch, after, mean_tokens)
-        return {module: scales[module] * ratio for module, ratio in ratios.items()}
+        times_us = {module: scales[module] * ratio for module, ratio in ratios.items()}
+        if self._all_apart and after:
+            return at_least(times_us, after(batch, mean_tokens)[WHOLE])
+        return times_us
 
     def _ratios_at(self, prefills: bool, tokens: int, sampled_tokens: int, mean: float) -> Times:
         size = prefills, tokens, sampled_tokens, mean
@@ -96,6 +106,13 @@ class Curves:
                 sums = [sum(each.get(kind, 0) for kind in COLLECTIVES) for each in (before, times)]
                 scales[name] = sums[1] if sums[0] else 1.0
         return scales
+
+
+def at_least(times_us: Times, kernels_us: float) -> Times:
+    """A host-bound step is all IDLE, but cannot end before the kernels that run within that."""
+    if any(time_us for module, time_us in times_us.items() if module != IDLE):
+        return times_us
+    return times_us | {IDLE: max(times_us.get(IDLE, 0), kernels_us)}
 
 
 def _size(batch: Batch, mean_tokens: float | None) -> tuple[bool, int, int, float]:

@@ -26,8 +26,8 @@ def doubts(
     yield from _of_pipeline(views, ranks, changes)
     if any(step.host_bound for step in steps):
         yield (
-            "Steps in which the device kept waiting for the host's launches count as idle, so "
-            "only a quicker host shortens them."
+            "Steps in which the device kept waiting for the host's launches count as idle. They "
+            "keep their length, unless good kernels would take longer."
         )
     sizes = changes.among("batch", "context")
     if not (sizes or changes.of_hardware or changes.of_schedule):

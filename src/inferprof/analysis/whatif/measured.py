@@ -13,7 +13,7 @@ from inferprof.views.modules.names import CODE_OF_MODULE, MODULES
 from inferprof.views.ranks.groups import GROUP_MEANS
 from inferprof.views.steps.batches import batch_of, has_lengths
 from inferprof.views.steps.host_bound import host_bound_starts
-from inferprof.views.steps.rows import timed_steps
+from inferprof.views.steps.rows import TimedStep, timed_steps
 
 IDLE = "idle"
 """The part of a step in which no kernel runs."""
@@ -22,6 +22,7 @@ WHOLE = "step"
 WAITS = (IDLE, "communication")
 """The modules in which a pipeline's stage waits for the others."""
 _MOST_STEPS_APART = 2000
+_TICK_US = 1e-3
 Times = dict[str, float]
 
 
@@ -41,6 +42,8 @@ class MeasuredStep(NamedTuple):
     """Of those steps, if they are several."""
     host_bound: bool = False
     """Whether it took as long as the host's launches. All its time then counts as IDLE."""
+    lacks_gap: bool = False
+    """Whether it ends with its last kernel, as no step follows at once. Its IDLE is then short."""
 
     @property
     def usual_us(self) -> Times:
@@ -75,6 +78,7 @@ def _beside_other_groups(views: Views) -> list[MeasuredStep]:
 def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[MeasuredStep]:
     modules = _times_by_module(views) if views.capture.has_files("kernels") else {}
     found, host_bound = [], host_bound_starts(views)
+    followed = _followed(timed_steps(views))
     for step in timed_steps(views):
         times_us = modules.get((step["rank"], step["device"], step["step"]))
         waits = (step["rank"], step["step"]) in host_bound
@@ -88,14 +92,32 @@ def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[Meas
             times_us[IDLE] = length_us - busy_us
         facts = (step["rank"], step["phase"], batch_of(step), has_lengths(step))
         mean = means.get((step["rank"], step["step"]))
+        lacks_gap = bool(times_us) and (step["rank"], step["device"], step["step"]) not in followed
         times_us = times_us or {IDLE if waits else WHOLE: length_us}
-        found.append(MeasuredStep(*facts, times_us, exposed_share, mean, host_bound=waits))
+        found.append(
+            MeasuredStep(
+                *facts, times_us, exposed_share, mean, host_bound=waits, lacks_gap=lacks_gap
+            )
+        )
     if not found:
         raise InputError(
             "The capture has no timed steps to change. "
             "If it has requests, `inferprof predict --requests PATH` takes them as its load."
         )
     return _merged(found) if len(found) > _MOST_STEPS_APART else found
+
+
+def _followed(steps: Sequence[TimedStep]) -> set[tuple[int, int | None, int]]:
+    """By rank, device and step, those that last until the next begins."""
+    starts_us = {(step["rank"], step["device"], step["step"]): step["start_us"] for step in steps}
+    found = set()
+    for step in steps:
+        rank, device, number = key = step["rank"], step["device"], step["step"]
+        next_us = starts_us.get((rank, device, number + 1), starts_us.get((rank, None, number + 1)))
+        end_us = (step["start_us"] or 0) + (step["duration_us"] or 0)
+        if next_us is not None and next_us <= end_us + _TICK_US:
+            found.add(key)
+    return found
 
 
 def _times_by_module(views: Views) -> dict[tuple[int, int | None, int], Times]:
@@ -145,4 +167,5 @@ def _mean(steps: Sequence[MeasuredStep]) -> MeasuredStep:
         exposed_share=exposed_share,
         repeats=len(steps),
         medians_us=medians_us,
+        lacks_gap=all(step.lacks_gap for step in steps),
     )

@@ -40,6 +40,13 @@ def time_factors(
     """And whether a saving was spread over all modules, as its place is not known."""
     factors: dict[tuple[str, str], float] = {}
     modules = sorted({module for step in steps for module in step.times_us})
+    if any(step.host_bound for step in steps) and (
+        IDLE in changes.speedups or changes.fix == "host_bound_steps"
+    ):
+        raise InputError(
+            "The kernels of host-bound steps are not recorded, so what a quicker host would leave "
+            "of them is not known. Use a trace of torch.profiler."
+        )
     for module, speedup in changes.speedups.items():
         one_of("module", module, modules)
         factors.update(((phase, module), 1 / speedup) for phase in PHASES)
@@ -53,11 +60,6 @@ def time_factors(
         raise InputError(
             f"{changes.fix} is a matter of scheduling. "
             "Set max_batch_size, max_step_tokens, concurrency or rate instead."
-        )
-    if changes.fix == "host_bound_steps":
-        raise InputError(
-            "The kernels of those steps are not recorded, so what a quicker host would leave of "
-            "them is not known. Use a trace of torch.profiler, with fix=host_bound."
         )
     ranks, is_spread = len({step.rank for step in steps}), False
     for row in (row for row in found if row["id"] == changes.fix):

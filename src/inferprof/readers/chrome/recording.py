@@ -17,7 +17,7 @@ _HEADER_NAME = "inferprof_recording"
 _HEADER = f"FROM events WHERE ph = 'M' AND name = '{_HEADER_NAME}'"
 _OPERATOR = """'{"type": "VARCHAR", "input_shapes": "VARCHAR", "input_dtypes": "VARCHAR",
     "output_shapes": "VARCHAR", "draft": "BOOLEAN"}'"""
-_STEP = """'{"step": "BIGINT", "host_bound": "BOOLEAN", "members":
+_STEP = """'{"step": "BIGINT", "host_bound": "BOOLEAN", "launch_bound": "BOOLEAN", "members":
     [{"request": "VARCHAR", "phase": "VARCHAR", "tokens": "BIGINT", "kv_tokens": "BIGINT"}]}'"""
 _REQUEST = """'{"input_tokens": "BIGINT", "output_tokens": "BIGINT", "cached_tokens": "BIGINT",
     "status": "VARCHAR", "error": "VARCHAR"}'"""
@@ -109,8 +109,9 @@ def _write_requests(part: Part) -> None:
 def _write_steps(part: Part) -> None:
     part.stage(
         "marks",
-        f"""SELECT rank, name, start_ns, duration_ns, unnest(json_transform(args, {_STEP}))
-        FROM timed WHERE cat = 'step'""",
+        f"""SELECT * REPLACE (coalesce(host_bound, launch_bound) AS host_bound)
+        FROM (SELECT rank, name, start_ns, duration_ns, unnest(json_transform(args, {_STEP}))
+            FROM timed WHERE cat = 'step')""",
     )
     part.stage("members", "SELECT rank, step, unnest(members, recursive := true) FROM marks")
     part.write("step_requests", "FROM members")

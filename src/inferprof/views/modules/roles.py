@@ -82,6 +82,8 @@ _RULES = [
         ("norm", r"gemm", NORM),
         (_ANY, r"split_?k_?(reduc|sum)|reduce_?split_?k|PostGSU|gemm\w*_reduce_kernel", FINISHER),
         (_ANY, r"execute_split_k_kernel", FINISHER),
+        # With a K of 1 it is an outer product, as rope's angles are, and no projection.
+        (_ANY, r"gemmk1_kernel", SMALL),
         (_ANY, r"\bdot_kernel<", MATMUL),
         ("reduction", r"sum_functor|reduce_1Block|ReduceSum|aten::sum\b|^_reduce\b", SUM),
         ("linear_attention", r"conv1d", SHORT_CONVOLUTION),

@@ -37,6 +37,9 @@ def named_models(views: Views) -> Models:
     """Raises InputError for a wrong option. A model that is not understood only gives no limits."""
     if (config := named_config(views)) is None:
         return Models({}, [])
+    if _has_several_models(views):
+        message = "The runs differ in their model or its weights' type, so it gives no limits."
+        return Models({}, [warning("several_models", f"{message} Open one run's files alone.")])
     dtypes = chosen_dtypes(views)
 
     @cache
@@ -63,6 +66,15 @@ def named_models(views: Views) -> Models:
         )
         notices.append(note("model_judged_by_fields", message))
     return Models(by_rank, notices)
+
+
+def _has_several_models(views: Views) -> bool:
+    return "model_config" in views.metadata and bool(
+        views.value(
+            """SELECT true FROM metadata WHERE key IN ('model_config', 'weight_dtype')
+            GROUP BY key HAVING count(DISTINCT value) > 1"""
+        )
+    )
 
 
 def _is_an_options_fault(views: Views, config: Config) -> bool:
