@@ -161,3 +161,12 @@ def test_a_phase_near_its_limit_is_not_called_host_bound(tmp_path):
     path = recording(tmp_path / "r.json", "PP")
     report = inferprof.open(path, chip=chip, model=toy_model(tmp_path)).report()
     assert picked(report["verdict"], "bound") == [("memory",)]
+
+
+def test_each_step_of_a_phase_follows_a_new_chip_in_its_own_way(tmp_path):
+    path, model = recording(tmp_path / "r.json", "DDDdD"), toy_model(tmp_path)
+    profile = inferprof.open(path, chip=toy_chip(tmp_path), model=model)
+    rows = {row["module"]: row for row in inferprof.whatif(profile, chip=str(slow_chip(tmp_path)))}
+    # Four of the five steps are idle, and each has 67.6 MB to read at 1,000 bytes a microsecond.
+    assert rows["idle"]["predicted_us"] >= 4 / 5 * 67_600
+    assert rows["other"]["predicted_us"] > rows["other"]["measured_us"]

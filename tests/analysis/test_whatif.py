@@ -111,7 +111,9 @@ def test_steps_that_are_mostly_idle_are_named(profile, folder):
 
 def test_a_batch_that_the_load_cannot_fill_is_named():
     table = inferprof.whatif(inferprof.open(SHIPPED_RECORDING), batch=64)
-    assert any("Set concurrency for more" in each for each in table.assumptions)
+    assert any(
+        "set max_batch_size and concurrency in its place" in each for each in table.assumptions
+    )
 
 
 def test_the_engines_integer_arithmetic_is_said_to_be_left_out(cli):

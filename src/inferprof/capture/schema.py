@@ -218,7 +218,7 @@ ARGUMENT_COLUMNS = tuple(
 )
 """The columns of `kernels` that describe an operator's tensors."""
 ID_COLUMNS = {
-    "kernels": ("id", "launch_id", "operator_id"),
+    "kernels": ("id", "launch_id", "operator_id", "call"),
     "spans": ("id",),
     "edges": ("span_id",),
 }

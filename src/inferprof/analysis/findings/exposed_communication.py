@@ -61,4 +61,5 @@ def _advice(run: Run) -> str:
         return "exposed_experts"
     layouts = rank_layouts(run.views).values()
     may_be_tp = any(each.assumed or each.layout.tp > 1 for each in layouts)
-    return "exposed_communication" if may_be_tp and largest != "send_recv" else "exposed_transfers"
+    is_transfer = largest in ("send_recv", "broadcast")
+    return "exposed_communication" if may_be_tp and not is_transfer else "exposed_transfers"

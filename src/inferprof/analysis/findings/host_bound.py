@@ -40,6 +40,9 @@ def host_bound(run: Run) -> Iterator[Finding]:
     steps = "step" if phase == "other" else f"{phase} step"
     what = "The device is idle" if worst["kind"] == Kind.IDLE else "The model is not running"
     detail = f"{what} for {share:.0%} of {steps} time, {duration(total(waits[phase]))}"
+    alike = run.rows_of(Kind(worst["kind"]))
+    if any(row["phase"] == phase and is_token_stage(row["name"]) for row in alike):
+        detail += ", not counting sampling and detokenizing"
     if worst["name"] and worst["name"] != REST_OF_STEP:
         detail += f"; the largest part is `{short(worst['name'])}`"
     detail += "."
@@ -74,6 +77,10 @@ def host_bound(run: Run) -> Iterator[Finding]:
     )
 
 
+def is_hosts_stage(name: str | None) -> bool:
+    return name not in (None, REST_OF_STEP, *MODEL_STAGES)
+
+
 def _waits(run: Run, phase: str) -> list[LedgerRow]:
     """The phase's ledger rows that the host is to blame for, if they are large enough."""
     least = BEYOND_COLD if _too_few(run, phase) else 0
@@ -84,11 +91,7 @@ def _waits(run: Run, phase: str) -> list[LedgerRow]:
         and _usual_idle_share(run, phase) >= _IDLE_SHARE
     ):
         return idle
-    stages = [
-        row
-        for row in rows
-        if row["kind"] == Kind.STAGE and row["name"] not in (None, REST_OF_STEP, *MODEL_STAGES)
-    ]
+    stages = [row for row in rows if row["kind"] == Kind.STAGE and is_hosts_stage(row["name"])]
     has_model = any(row["name"] in MODEL_STAGES for row in rows)
     return stages if has_model and total(stages, "share") >= max(_STAGE_SHARE, least) else []
 

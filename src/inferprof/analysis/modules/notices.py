@@ -57,7 +57,7 @@ def module_notices(views: Views) -> list[Notice]:
         notices.append(level("unplaced_kernels", message, sum(row["count"] for row in unplaced)))
         if has_unusual_layers(views):
             message = (
-                "In most steps a matmul has no place, so the layers are not of a known form, and "
+                "In most steps a matmul has no place, so the layers may be of an unknown form, and "
                 "other matmuls may be under the wrong module. `ops` is not affected."
             )
             notices.append(warning("unusual_layers", message))

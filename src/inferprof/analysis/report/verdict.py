@@ -6,13 +6,17 @@ from math import inf
 from statistics import fmean, median
 from typing import TypedDict
 
-from inferprof.analysis.findings.host_bound import BEYOND_COLD, FEWEST_STEPS, MODEL_STAGES
+from inferprof.analysis.findings.host_bound import (
+    BEYOND_COLD,
+    FEWEST_STEPS,
+    MODEL_STAGES,
+    is_hosts_stage,
+)
 from inferprof.analysis.ledger import LedgerRow, ledger
 from inferprof.analysis.ledger.accounts import (
     ALREADY_LAUNCHED,
     OTHER_DEVICE,
     OTHER_STAGE,
-    REST_OF_STEP,
     Kind,
 )
 from inferprof.analysis.ledger.requests import request_ledger
@@ -132,7 +136,7 @@ def _cause(row: LedgerRow, rows: Sequence[LedgerRow]) -> str | None:
     if row["kind"] == Kind.STAGE:
         # Without kernels, the model runs in its own stage or, if that has none, anywhere.
         has_model = any(each["name"] in MODEL_STAGES for each in rows)
-        on_host = has_model and row["name"] not in (None, REST_OF_STEP, *MODEL_STAGES)
+        on_host = has_model and is_hosts_stage(row["name"])
         return "host" if on_host else "device" if has_model else None
     return _OF_NAME.get(row["name"]) or _OF_KIND.get(Kind(row["kind"]), "device")
 

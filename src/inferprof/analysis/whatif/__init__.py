@@ -65,7 +65,7 @@ def whatif(views: Views, typed: Mapping[str, Any]) -> WhatIf:
         if changes.of_schedule:
             predicted = as_measured(means(new.steps()), start.ranks, factors)
             assumptions += unlike(measured, as_measured(means(old.steps()), start.ranks))
-        assumptions += start.server.assumptions()
+        assumptions += [*start.server.assumptions(), *new.assumptions()]
     elif changes.of_schedule:
         raise InputError(
             f"--set {changes.of_schedule[0]} needs a capture with whole requests, and with the "

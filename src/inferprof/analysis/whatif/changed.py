@@ -13,6 +13,7 @@ from inferprof.limits.model import Batch
 from inferprof.views import Views
 from inferprof.views.modules.names import COLLECTIVES
 from inferprof.views.target.model import served_models
+from inferprof.views.target.named_model import named_config
 
 
 class ChangedRank:
@@ -27,11 +28,15 @@ class ChangedRank:
 
     def times_us(self, batch: Batch) -> Times:
         """Of a step that the scheduler forms."""
-        return self._fitted_us(*self.measured.as_formed(batch))
+        by_host = self.measured.host_pace.formed(batch, self.modelled)
+        return by_host or self._fitted_us(*self.measured.as_formed(batch))
 
     def changed(self, step: MeasuredStep) -> Times:
         if step.batch is None or not self._changes_batches:
             return step.times_us
+        if step.host_bound:
+            batch = with_decodes(step.batch, self._changes.batch, self._changes.context)
+            return self.measured.host_pace.changed(step, batch, self.modelled)
         factors, added = self._effects(step.batch, step.mean_tokens)
         return {name: us * factors.get(name, 1) for name, us in step.times_us.items()} | added
 
@@ -85,7 +90,7 @@ def require_costs(views: Views, ranks: Sequence[MeasuredRank], key: str) -> list
         if rank.modelled is None:
             model = models.by_rank.get(rank.steps[0].rank)
             missing = "--chip" if model else "--model"
-            why = " ".join(notices) if views.target.model and not model else f"Give {missing}."
+            why = " ".join(notices) if named_config(views) and not model else f"Give {missing}."
             raise InputError(f"--set {key} needs the capture's model and chip. {why}")
         if not any(step.batch for step in rank.steps):
             raise InputError(f"--set {key} needs the steps' token counts, which the capture lacks.")

@@ -26,7 +26,6 @@ class Curves:
 
     def __init__(self, steps: Sequence[MeasuredStep], before: Modelled | None) -> None:
         self._before = before
-        self._all_apart = any(step.host_bound for step in steps)
         self.modules = list(dict.fromkeys(module for step in steps for module in step.times_us))
         alike: dict[tuple[int, ...], list[tuple[Batch, MeasuredStep]]] = defaultdict(list)
         for step in steps:
@@ -48,7 +47,7 @@ class Curves:
                     ):
                         continue
                     place = round(2 * _place(module, *_size(batch, step.mean_tokens))) / 2
-                    key = self._key(module, bool(batch.prefill.tokens))
+                    key = _key(module, bool(batch.prefill.tokens))
                     ratios[key][place].append(step.usual_us.get(module, 0) / scale)
         self._ratios = {
             key: (sorted(by_place), [median(by_place[place]) for place in sorted(by_place)])
@@ -60,10 +59,7 @@ class Curves:
     def __call__(self, batch: Batch, after: Modelled | None, mean_tokens: float | None) -> Times:
         ratios = self._interpolated(*_size(batch, mean_tokens))
         scales = self._scales(batch, after, mean_tokens)
-        times_us = {module: scales[module] * ratio for module, ratio in ratios.items()}
-        if self._all_apart and after:
-            return at_least(times_us, after(batch, mean_tokens)[WHOLE])
-        return times_us
+        return {module: scales[module] * ratio for module, ratio in ratios.items()}
 
     def _ratios_at(self, prefills: bool, tokens: int, sampled_tokens: int, mean: float) -> Times:
         size = prefills, tokens, sampled_tokens, mean
@@ -71,17 +67,9 @@ class Curves:
         return {module: ratio for module, ratio in ratios if ratio is not None}
 
     def _ratio_at(self, module: str, prefills: bool, place: float) -> float | None:
-        _, apart = key = self._key(module, prefills)
+        _, apart = key = _key(module, prefills)
         known = self._ratios.get(key) or self._ratios.get((module, not apart))
         return float(np.interp(place, *known)) if known else None
-
-    def _key(self, module: str, prefills: bool) -> tuple[str, bool]:
-        """Attention, a draft model and the host work in another way when a step has prompts.
-
-        Host-bound prefills have no modules' times, which says nothing about a large decode's.
-        """
-        apart = self._all_apart or module in ("attention", "draft", IDLE, WHOLE)
-        return module, apart and prefills
 
     def _scales(self, batch: Batch, modelled: Modelled | None, mean_tokens: float | None) -> Times:
         """What each measured module's time is taken to be proportional to."""
@@ -108,11 +96,9 @@ class Curves:
         return scales
 
 
-def at_least(times_us: Times, kernels_us: float) -> Times:
-    """A host-bound step is all IDLE, but cannot end before the kernels that run within that."""
-    if any(time_us for module, time_us in times_us.items() if module != IDLE):
-        return times_us
-    return times_us | {IDLE: max(times_us.get(IDLE, 0), kernels_us)}
+def _key(module: str, prefills: bool) -> tuple[str, bool]:
+    """Attention, a draft model and the host work in another way when a step has prompts."""
+    return module, prefills and module in ("attention", "draft", IDLE, WHOLE)
 
 
 def _size(batch: Batch, mean_tokens: float | None) -> tuple[bool, int, int, float]:

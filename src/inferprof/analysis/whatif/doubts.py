@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from inferprof.analysis.steps.notices import group_notices
 from inferprof.analysis.whatif.changed import ChangedRank
 from inferprof.analysis.whatif.changes import Changes
-from inferprof.analysis.whatif.measured import IDLE
+from inferprof.analysis.whatif.measured import IDLE, MeasuredStep
 from inferprof.analysis.whatif.modelled import Modelled, with_decodes
+from inferprof.capture.schema import PHASES
 from inferprof.limits.dtypes import find_dtype
 from inferprof.limits.model import Batch
 from inferprof.limits.model.estimate import USABLE_SHARE
@@ -34,16 +35,15 @@ def doubts(
         return
     if sizes and not any(step.batch and step.batch.decode.tokens for step in steps):
         yield "batch and context are of decoding requests, and no step has any."
-    idle_us = sum(step.repeats * step.times_us.get(IDLE, 0) for step in steps)
-    share = idle_us / sum(step.repeats * step.length_us(step.times_us) for step in steps)
     # A stage's idle time follows the other stages' kernels.
-    if share > _MOSTLY and len({rank.measured.stage for rank in ranks}) == 1:
-        yield f"{share:.0%} of the steps' time has no kernel, so faster kernels do not shorten it."
+    if len({rank.measured.stage for rank in ranks}) == 1:
+        yield from _of_idle_steps([step for step in steps if not step.host_bound])
     most = max((batch.decode.requests for batch in replayed), default=0)
     if changes.batch and 0 < most < changes.batch:
         yield (
             f"The steps are for {changes.batch:,} requests, but this load has at most {most:,} at "
-            "once, and so do TTFT, TPOT and throughput. Set concurrency for more."
+            "once, and so do TTFT, TPOT and throughput. For more, set max_batch_size and "
+            "concurrency in its place."
         )
     if views.value(
         f"SELECT true FROM group_steps WHERE fullest_tokens > {_UNEVEN} * mean_tokens LIMIT 1"
@@ -71,6 +71,21 @@ def doubts(
             yield from _lack_of_room(rank.modelled, [*own, *replayed])
 
 
+def _of_idle_steps(steps: Sequence[MeasuredStep]) -> Iterator[str]:
+    if (share := _idle_share(steps)) > _MOSTLY:
+        yield f"{share:.0%} of the steps' time has no kernel, so faster kernels do not shorten it."
+    if any(_idle_share([s for s in steps if s.phase == phase]) > _MOSTLY for phase in PHASES):
+        yield (
+            "Where idle time is most of a step, the device may be waiting for launches. Kernels "
+            "then run meanwhile, and the step changes less than is shown."
+        )
+
+
+def _idle_share(steps: Sequence[MeasuredStep]) -> float:
+    idle_us = sum(step.repeats * step.times_us.get(IDLE, 0) for step in steps)
+    return idle_us / (sum(step.repeats * step.length_us(step.times_us) for step in steps) or 1)
+
+
 def _of_pipeline(views: Views, ranks: Sequence[ChangedRank], changes: Changes) -> Iterator[str]:
     stages = rank_layouts(views)[ranks[0].measured.steps[0].rank].layout.pp
     if stages > len({rank.measured.stage for rank in ranks}):
@@ -96,6 +111,6 @@ def _lack_of_room(modelled: Modelled, batches: Sequence[Batch]) -> Iterator[str]
     if needed_bytes > (usable_bytes := USABLE_SHARE * chip.memory_bytes):
         yield (
             f"This does not fit: the weights and the KV cache need {needed_bytes / 2**30:,.1f} GiB "
-            f"of a device that has {usable_bytes / 2**30:,.1f} GiB for them. The times are as if "
-            "there were room."
+            f"of a device that has {usable_bytes / 2**30:,.1f} GiB for them. The steps' times are "
+            "as if there were room."
         )

@@ -37,8 +37,8 @@ def as_measured(
     found = dict(replayed)
     for phase in replayed.keys() & measured.keys():
         times_us: dict[str | None, float] = {}
-        for module in filter(None, replayed[phase]):
-            own_us, new_us = measured[phase].get(module, 0), replayed[phase][module]
+        for module in filter(None, replayed[phase] | measured[phase]):
+            own_us, new_us = measured[phase].get(module, 0), replayed[phase].get(module, 0)
             usual_us = usual[phase].get(module, 0)
             if usual_us and module != IDLE:
                 times_us[module] = own_us * new_us / usual_us

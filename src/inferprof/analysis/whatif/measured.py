@@ -5,6 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
+import numpy as np
+
+from inferprof.analysis.findings.host_bound import MODEL_STAGES, is_hosts_stage
+from inferprof.analysis.ledger.breakdown import Breakdown
+from inferprof.analysis.ledger.steps import device_steps
 from inferprof.analysis.whatif.rounding import with_rounded_contexts
 from inferprof.errors import InputError
 from inferprof.limits.model import Batch, Requests
@@ -18,7 +23,7 @@ from inferprof.views.steps.rows import TimedStep, timed_steps
 IDLE = "idle"
 """The part of a step in which no kernel runs."""
 WHOLE = "step"
-"""All of a step whose kernels are not recorded."""
+"""A step whose kernels are not recorded, less the host's stages, which count as IDLE."""
 WAITS = (IDLE, "communication")
 """The modules in which a pipeline's stage waits for the others."""
 _MOST_STEPS_APART = 2000
@@ -78,8 +83,8 @@ def _beside_other_groups(views: Views) -> list[MeasuredStep]:
 def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[MeasuredStep]:
     modules = _times_by_module(views) if views.capture.has_files("kernels") else {}
     found, host_bound = [], host_bound_starts(views)
-    followed = _followed(timed_steps(views))
-    for step in timed_steps(views):
+    followed, hosts_us = _followed(timed_steps(views)), {} if modules else _hosts_us(views)
+    for place, step in enumerate(timed_steps(views)):
         times_us = modules.get((step["rank"], step["device"], step["step"]))
         waits = (step["rank"], step["step"]) in host_bound
         if not (length_us := step["measured_us"]) or (modules and not times_us and not waits):
@@ -93,6 +98,8 @@ def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[Meas
         facts = (step["rank"], step["phase"], batch_of(step), has_lengths(step))
         mean = means.get((step["rank"], step["step"]))
         lacks_gap = bool(times_us) and (step["rank"], step["device"], step["step"]) not in followed
+        if not times_us and not waits and 0 < (host_us := hosts_us.get(place, 0)) < length_us:
+            times_us = {WHOLE: length_us - host_us, IDLE: host_us}
         times_us = times_us or {IDLE if waits else WHOLE: length_us}
         found.append(
             MeasuredStep(
@@ -105,6 +112,21 @@ def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[Meas
             "If it has requests, `inferprof predict --requests PATH` takes them as its load."
         )
     return _merged(found) if len(found) > _MOST_STEPS_APART else found
+
+
+def _hosts_us(views: Views) -> dict[int, float]:
+    """By place in `timed_steps`: the stages beside the model's, where that has one of its own."""
+    found: dict[int, float] = {}
+    for steps in device_steps(views):
+        if isinstance(steps.filled, Breakdown):
+            continue
+        zeros = np.zeros(len(steps.place))
+        model_ns = sum((ns for name, ns in steps.filled if name in MODEL_STAGES), zeros)
+        host_ns = sum((ns for name, ns in steps.filled if is_hosts_stage(name)), zeros)
+        found.update(
+            zip(steps.place.tolist(), ((model_ns > 0) * host_ns / 1000).tolist(), strict=True)
+        )
+    return found
 
 
 def _followed(steps: Sequence[TimedStep]) -> set[tuple[int, int | None, int]]:

@@ -8,6 +8,7 @@ from statistics import fmean, median
 
 from inferprof.analysis.whatif.changes import Changes
 from inferprof.analysis.whatif.curves import Curves
+from inferprof.analysis.whatif.host_pace import HostPace
 from inferprof.analysis.whatif.measured import MeasuredStep, Times, measured_steps, repeated
 from inferprof.analysis.whatif.modelled import BATCHES_KEPT, Modelled, with_decodes
 from inferprof.analysis.whatif.rounding import with_rounded_contexts
@@ -33,7 +34,11 @@ class MeasuredRank:
 
     @cached_property
     def curves(self) -> Curves:
-        return Curves(self.steps, self.modelled)
+        return Curves([step for step in self.steps if not step.host_bound], self.modelled)
+
+    @cached_property
+    def host_pace(self) -> HostPace:
+        return HostPace(self.steps, self.modelled)
 
     @cached_property
     def _mean_shares(self) -> dict[bool, float]:
@@ -61,7 +66,7 @@ class MeasuredRank:
 
     def times_us(self, batch: Batch) -> Times:
         """Of a step that the scheduler forms."""
-        return self.fitted_us(*self.as_formed(batch))
+        return self.host_pace.formed(batch, self.modelled) or self.fitted_us(*self.as_formed(batch))
 
     def _fitted_us(self, batch: Batch, mean_tokens: float | None) -> Times:
         return self.curves(batch, self.modelled, mean_tokens)

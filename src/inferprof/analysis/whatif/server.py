@@ -115,6 +115,13 @@ class Rerun:
     def runs(self) -> list[Run]:
         return [run for group in self.groups for run in group.runs]
 
+    def assumptions(self) -> Iterator[str]:
+        if any(group.short_of_kv for group in self.groups):
+            yield (
+                f"The KV cache is taken to stay at {self.policy.kv_tokens:,.0f} tokens. That is "
+                "too few for this load, so requests wait for room, and batches are smaller."
+            )
+
     def fullest_batches(self) -> list[Batch]:
         """That with the most decoding requests, and that with the longest contexts."""
         fullest = (max(self.runs, key=attrgetter(name)) for name in ("decodes", "kv_tokens"))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 from inferprof.analysis.findings import findings
 from inferprof.analysis.whatif.changes import Changes
@@ -15,7 +16,7 @@ _OF_SCHEDULING = ("queueing", "small_batches", "decode_stalled", "kv_pressure")
 _OF_WAITING = ("pipeline_bubble", "uneven_experts", "uneven_data_parallel")
 _OF_IDLING = ("host_bound", "launch_bound")
 _SAVES_IN = {
-    **dict.fromkeys(_OF_IDLING, (IDLE, WHOLE)),
+    **dict.fromkeys(_OF_IDLING, (IDLE,)),
     **dict.fromkeys(("exposed_communication", "straggler", "slow_link"), COLLECTIVES),
     **dict.fromkeys(_OF_WAITING, (*COLLECTIVES, IDLE)),
     **dict.fromkeys(("matmul_plan", "matmul_alignment"), PROJECTIONS),
@@ -49,7 +50,8 @@ def time_factors(
         )
     for module, speedup in changes.speedups.items():
         one_of("module", module, modules)
-        factors.update(((phase, module), 1 / speedup) for phase in PHASES)
+        for key in product(PHASES, (WHOLE, IDLE) if module == WHOLE else (module,)):
+            factors[key] = factors.get(key, 1) / speedup
     if changes.fix is None:
         return factors, False
     found = findings(views)

@@ -38,8 +38,11 @@ def named_models(views: Views) -> Models:
     if (config := named_config(views)) is None:
         return Models({}, [])
     if _has_several_models(views):
-        message = "The runs differ in their model or its weights' type, so it gives no limits."
-        return Models({}, [warning("several_models", f"{message} Open one run's files alone.")])
+        message = (
+            "The runs differ in their model or its weights' type, so only recorded shapes give "
+            "limits. Open one run's files alone."
+        )
+        return Models({}, [warning("several_models", message)])
     dtypes = chosen_dtypes(views)
 
     @cache
