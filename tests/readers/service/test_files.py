@@ -202,3 +202,13 @@ def test_start_times_that_a_spreadsheet_rounded_are_unknown_and_latencies_stay(t
     assert [row["start_ms"] for row in profile.requests()] == [None, None]
     assert profile.report()["requests"]["requests_per_s"] is None
     assert notices(profile)["starts_rounded"]["count"] == 2
+
+
+def test_the_pause_between_two_profiles_is_no_part_of_their_throughput(tmp_path):
+    def rate(path):
+        return inferprof.open(path).report()["requests"]["requests_per_s"]
+
+    write_raw(tmp_path / "first", two_requests())
+    later = [each._replace(start_ns=each.start_ns + 10**11) for each in two_requests()]
+    write_raw(tmp_path / "second", later)
+    assert rate(tmp_path) == pytest.approx(rate(tmp_path / "first"), rel=0.05)

@@ -64,6 +64,10 @@ def whatif(views: Views, typed: Mapping[str, Any]) -> WhatIf:
         latencies, replayed = _latencies(outcome(requests), before, after), new.fullest_batches()
         if changes.of_schedule:
             predicted = as_measured(means(new.steps()), start.ranks, factors)
+            # The measured TTFT corrects the replay's queueing too, which the new load may lack.
+            prompts_us = [own[None] for phase, own in predicted.items() if phase != "decode"]
+            least_ms = min(after.ttft_ms, min(prompts_us, default=0) / 1000)
+            latencies["predicted_ttft_ms"] = max(latencies["predicted_ttft_ms"] or 0, least_ms)
             assumptions += unlike(measured, as_measured(means(old.steps()), start.ranks))
         assumptions += [*start.server.assumptions(), *new.assumptions()]
     elif changes.of_schedule:

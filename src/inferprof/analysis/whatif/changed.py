@@ -28,8 +28,8 @@ class ChangedRank:
 
     def times_us(self, batch: Batch) -> Times:
         """Of a step that the scheduler forms."""
-        by_host = self.measured.host_pace.formed(batch, self.modelled)
-        return by_host or self._fitted_us(*self.measured.as_formed(batch))
+        timed_us = self._fitted_us(*self.measured.as_formed(batch))
+        return self.measured.host_pace.formed(batch, self.modelled, timed_us)
 
     def changed(self, step: MeasuredStep) -> Times:
         if step.batch is None or not self._changes_batches:

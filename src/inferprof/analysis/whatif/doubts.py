@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from inferprof.analysis.steps.notices import group_notices
 from inferprof.analysis.whatif.changed import ChangedRank
 from inferprof.analysis.whatif.changes import Changes
-from inferprof.analysis.whatif.measured import IDLE, MeasuredStep
+from inferprof.analysis.whatif.measured import IDLE, WHOLE, MeasuredStep
 from inferprof.analysis.whatif.modelled import Modelled, with_decodes
 from inferprof.capture.schema import PHASES
 from inferprof.limits.dtypes import find_dtype
@@ -37,7 +37,12 @@ def doubts(
         yield "batch and context are of decoding requests, and no step has any."
     # A stage's idle time follows the other stages' kernels.
     if len({rank.measured.stage for rank in ranks}) == 1:
-        yield from _of_idle_steps([step for step in steps if not step.host_bound])
+        yield from _of_idle_steps([step for step in steps if step.times_us.keys() - {IDLE, WHOLE}])
+    if changes.of_hardware and any(WHOLE in step.times_us for step in steps):
+        yield (
+            "Without kernels, all that is not `idle` is taken as the device's time, and `idle` as "
+            "the host's stages, which stay. A stage that waits for the device would not."
+        )
     most = max((batch.decode.requests for batch in replayed), default=0)
     if changes.batch and 0 < most < changes.batch:
         yield (

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 
 from inferprof.analysis.whatif.curves import Curves
 from inferprof.analysis.whatif.measured import IDLE, WHOLE, MeasuredStep, Times, repeated
@@ -15,24 +16,28 @@ _Kind = tuple[bool, bool]
 class HostPace:
     def __init__(self, steps: Sequence[MeasuredStep], before: Modelled | None) -> None:
         self._before = before
-        self._curves: dict[_Kind, Curves | None] = {}
         by_kind = defaultdict(list)
         for step in steps if any(step.host_bound for step in steps) else ():
             if step.batch:
                 by_kind[_kind(step.batch)].append(step)
-        for kind, own in by_kind.items():
-            waiting = [step for step in own if step.host_bound]
-            is_usual = 2 * len(repeated(waiting)) > len(repeated(own))
-            self._curves[kind] = Curves(waiting, None) if is_usual else None
+        self._shares = {
+            kind: fmean(step.host_bound for step in repeated(own)) for kind, own in by_kind.items()
+        }
+        self._curves = {
+            kind: Curves([step for step in own if step.host_bound], None)
+            for kind, own in by_kind.items()
+        }
 
-    def formed(self, batch: Batch, after: Modelled | None) -> Times | None:
-        """None unless most recorded steps of its kind, or else of the nearest, were host-bound."""
+    def formed(self, batch: Batch, after: Modelled | None, timed_us: Times) -> Times:
+        """A mean of both sorts, in the shares of the recorded steps of its kind or the nearest."""
         prefills, decodes = _kind(batch)
-        nearest = ((prefills, decodes), (prefills, not decodes), *self._curves)
-        curves = next((self._curves[kind] for kind in nearest if kind in self._curves), None)
-        if curves is None:
-            return None
-        return {IDLE: max(curves(batch, None, None)[IDLE], _kernels_us(batch, after))}
+        nearest = ((prefills, decodes), (prefills, not decodes), *self._shares)
+        kind = next((each for each in nearest if each in self._shares), None)
+        if kind is None or not (share := self._shares[kind]):
+            return timed_us
+        length_us = max(self._curves[kind](batch, None, None)[IDLE], _kernels_us(batch, after))
+        times_us = {name: (1 - share) * us for name, us in timed_us.items() if share < 1}
+        return times_us | {IDLE: times_us.get(IDLE, 0) + share * length_us}
 
     def changed(self, step: MeasuredStep, batch: Batch, after: Modelled | None) -> Times:
         length_us = step.times_us[IDLE]

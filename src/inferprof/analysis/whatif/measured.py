@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from inferprof.analysis.findings.host_bound import MODEL_STAGES, is_hosts_stage
+from inferprof.analysis.findings.token_stages import is_token_stage
 from inferprof.analysis.ledger.breakdown import Breakdown
 from inferprof.analysis.ledger.steps import device_steps
 from inferprof.analysis.whatif.rounding import with_rounded_contexts
@@ -59,6 +60,13 @@ class MeasuredStep(NamedTuple):
         """With these times of its modules, which overlap as they did."""
         idle_us = times_us.get(IDLE, 0)
         return idle_us + self.exposed_share * (sum(times_us.values()) - idle_us)
+
+    def undivided(self) -> "MeasuredStep":
+        """Without kernels, with the host's stages back in WHOLE."""
+        if WHOLE not in self.times_us:
+            return self
+        medians_us = self.medians_us and {WHOLE: sum(self.medians_us.values())}
+        return self._replace(times_us={WHOLE: sum(self.times_us.values())}, medians_us=medians_us)
 
     def working_us(self, times_us: Times) -> float:
         return self.length_us(times_us | dict.fromkeys(WAITS, 0.0))
@@ -115,18 +123,25 @@ def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[Meas
 
 
 def _hosts_us(views: Views) -> dict[int, float]:
-    """By place in `timed_steps`: the stages beside the model's, where that has one of its own."""
+    """By place in `timed_steps`: the stages beside the model's, where that has one of its own.
+
+    A forward pass may only launch its kernels, and sampling then waits for them.
+    """
     found: dict[int, float] = {}
     for steps in device_steps(views):
         if isinstance(steps.filled, Breakdown):
             continue
         zeros = np.zeros(len(steps.place))
         model_ns = sum((ns for name, ns in steps.filled if name in MODEL_STAGES), zeros)
-        host_ns = sum((ns for name, ns in steps.filled if is_hosts_stage(name)), zeros)
+        host_ns = sum((ns for name, ns in steps.filled if _stays(name)), zeros)
         found.update(
             zip(steps.place.tolist(), ((model_ns > 0) * host_ns / 1000).tolist(), strict=True)
         )
     return found
+
+
+def _stays(stage: str | None) -> bool:
+    return is_hosts_stage(stage) and not is_token_stage(stage)
 
 
 def _followed(steps: Sequence[TimedStep]) -> set[tuple[int, int | None, int]]:

@@ -66,7 +66,7 @@ class MeasuredRank:
 
     def times_us(self, batch: Batch) -> Times:
         """Of a step that the scheduler forms."""
-        return self.host_pace.formed(batch, self.modelled) or self.fitted_us(*self.as_formed(batch))
+        return self.host_pace.formed(batch, self.modelled, self.fitted_us(*self.as_formed(batch)))
 
     def _fitted_us(self, batch: Batch, mean_tokens: float | None) -> Times:
         return self.curves(batch, self.modelled, mean_tokens)
@@ -83,10 +83,12 @@ def measured_ranks(views: Views) -> list[MeasuredRank]:
     models, by_rank, layouts = served_models(views), chips(views), rank_layouts(views)
     groups: dict[tuple[int, int, Chip | None], list[MeasuredStep]] = defaultdict(list)
     for rank, of_rank in groupby(measured_steps(views), attrgetter("rank")):
-        found = by_rank.get(rank)
+        found, is_stage = by_rank.get(rank), layouts[rank].layout.pp > 1
+        # A stage's IDLE is its wait for the others, which the host's stages are not.
+        steps = (step.undivided() if is_stage else step for step in of_rank)
         groups[
             id(models.by_rank.get(rank)), layouts[rank].stage, found.chip if found else None
-        ] += of_rank
+        ] += steps
     ranks = []
     for (_, stage, chip), own in groups.items():
         model = models.by_rank.get(own[0].rank)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate, cycle
+from itertools import accumulate, cycle, takewhile
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ from inferprof.views import Views
 MOST_REQUESTS = 1000
 _PROMPT_CLIENT_SHARE = 0.05
 """Of a request's time: a client that sends its next within this is in a closed loop."""
+_SAME_STEP_SHARE = 0.02
+"""Of a TTFT: first tokens as near as this came from one step."""
 
 
 class Served(NamedTuple):
@@ -79,6 +81,17 @@ def _clients(requests: Sequence[Served]) -> int | None:
     return most if gaps_ms and gaps_ms[len(gaps_ms) * 4 // 5] <= soon_ms else None
 
 
+def _starts_us(requests: Sequence[Served]) -> list[float]:
+    """Those that shared the first one's step come with it, or else it would get a step alone."""
+    first = requests[0]
+    token_ms, near_ms = first.start_ms + first.ttft_ms, _SAME_STEP_SHARE * first.ttft_ms
+    together = list(
+        takewhile(lambda r: abs(r.start_ms + r.ttft_ms - token_ms) <= near_ms, requests)
+    )
+    later = (1e3 * (each.start_ms - first.start_ms) for each in requests[len(together) :])
+    return [*[0.0] * len(together), *later]
+
+
 def replay(
     requests: Sequence[Served], groups: Sequence[Scheduler], changes: Changes, step_tokens: int
 ) -> Outcome:
@@ -92,7 +105,7 @@ def replay(
     flights = [_flight(each, changes) for each, _ in zip(cycle(requests), range(count))]
     if sum(f.input_tokens / step_tokens + 1 for f in flights) > MAX_STEPS / 100:
         raise InputError("This load takes too many steps to replay. Use `inferprof predict`.")
-    starts_us = [1e3 * (each.start_ms - requests[0].start_ms) for each in requests]
+    starts_us = _starts_us(requests)
     if changes.rate:
         span_us = 1e6 * (count - 1) / changes.rate
         even = recorded or not starts_us[-1] or most_in_flight(requests) == count

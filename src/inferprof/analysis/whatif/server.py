@@ -119,7 +119,8 @@ class Rerun:
         if any(group.short_of_kv for group in self.groups):
             yield (
                 f"The KV cache is taken to stay at {self.policy.kv_tokens:,.0f} tokens. That is "
-                "too few for this load, so requests wait for room, and batches are smaller."
+                "too few for this load, so batches are smaller. A request that is longer than the "
+                "whole cache is replayed alone, though the engine would refuse it."
             )
 
     def fullest_batches(self) -> list[Batch]:

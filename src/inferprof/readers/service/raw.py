@@ -54,7 +54,24 @@ def read(source: Source, part: Part) -> None:
         message = f"The raw files are read, so parsed ones such as {parsed[0]} are not."
         part.note("read_once", message, len(parsed))
     part.view("recorded", " UNION ALL ".join(queries))
+    _add_pauses(part, [each.folder for each in processes])
     write_tables(part, processes, "msServiceProfiler capture")
+
+
+def _add_pauses(part: Part, folders: list[str]) -> None:
+    """Each profile has a folder, and the time between two is no part of a throughput."""
+    numbers = {folder: number for number, folder in enumerate(folders)}
+    if len(numbers) < 2:
+        return
+    pauses = part.rows(
+        f"""SELECT max(to_ns) OVER (ORDER BY from_ns ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW)
+            AS since_ns, from_ns
+        FROM (SELECT min(start_ns) AS from_ns, max(start_ns) AS to_ns FROM recorded
+            GROUP BY {[numbers[folder] for folder in folders]}[process + 1])
+        QUALIFY since_ns < from_ns"""
+    )
+    for pause_ns in pauses:
+        part.add("metadata", key="pause_ns", value=repr(list(pause_ns)))
 
 
 def _without_copies(files: tuple[File, ...]) -> list[File]:

@@ -23,5 +23,5 @@ SELECT
     CASE WHEN start_ns <= first(end_ns) OVER alike AND end_ns >= first(start_ns) OVER alike
         THEN first(rank) OVER alike ELSE rank END
         AS leader  -- The first of the ranks that share it, under which `step_requests` lists it.
-FROM bounded
-WINDOW alike AS (PARTITION BY scheduler, step, name, requests, prefill_tokens ORDER BY rank)
+FROM bounded LEFT JOIN (SELECT rank, min(instance) AS instance FROM devices GROUP BY rank) USING (rank)
+WINDOW alike AS (PARTITION BY instance, scheduler, step, name, requests, prefill_tokens ORDER BY rank)

@@ -41,6 +41,8 @@ def rank_layouts(views: Views) -> dict[int, RankLayout]:
             devices, place = counts[row["instance"]], row["rank"] - firsts[row["instance"]]
         else:
             devices, place = _world_size(views) or ranks[-1]["rank"] + 1, row["rank"]
+            if len(ranks) > 1 and not (row["world_size"] or row["tp"] or _world_size(views)):
+                devices = _at_one_time(views).get(row["rank"], devices)
         # The job's own count comes first: ranks may be missing, or be those of separate runs.
         found[row["rank"]] = _of_rank(views, row, row["world_size"] or devices, place)
     return found
@@ -92,6 +94,27 @@ def _of_rank(views: Views, recorded: dict[str, Any], devices: int, place: int) -
     ]
     source = " and ".join(sources)
     return RankLayout(layout, stage, tp_group, recorded["instance"], source, assumed, overruled)
+
+
+@per_capture
+def _at_one_time(views: Views) -> dict[int, int]:
+    """How many ranks ran while each did, where some never met: later profiles of one worker.
+
+    Collectives would show a job of several ranks, whose clocks may differ.
+    """
+    if views.value("SELECT true FROM kernels WHERE kind = 'communication' LIMIT 1"):
+        return {}
+    found = views.rows(
+        """WITH spans AS (
+            SELECT rank, min(start_ns) AS from_ns, max(end_ns) AS to_ns
+            FROM (SELECT rank, start_ns, start_ns + duration_ns AS end_ns FROM kernels
+                UNION ALL SELECT rank, start_ns, start_ns + coalesce(host_ns, 0) FROM steps)
+            GROUP BY rank HAVING from_ns NOT NULL)
+        SELECT own.rank, count(*) AS ranks FROM spans AS own
+        JOIN spans AS other ON other.from_ns <= own.to_ns AND other.to_ns >= own.from_ns
+        GROUP BY own.rank HAVING ranks < (SELECT count(*) FROM spans)"""
+    )
+    return {row["rank"]: row["ranks"] for row in found}
 
 
 @per_capture
