@@ -36,13 +36,7 @@ def profile(tmp_path):
 
 
 def opened(served, tmp_path):
-    """With prompts of 8 tokens."""
-    path = served.save(tmp_path / "r.json")
-    events = json.loads(path.read_text())
-    for event in events:
-        if event["ph"] == "b":
-            event["args"]["input_tokens"] = 8
-    path.write_text(json.dumps(events))
+    path = served.save(tmp_path / "r.json", input_tokens=8)
     return inferprof.open(path, chip=toy_chip(tmp_path), model=toy_model(tmp_path))
 
 

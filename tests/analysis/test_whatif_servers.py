@@ -7,7 +7,8 @@ import pytest
 from fastapi.testclient import TestClient
 from support.kineto import Kineto
 from support.layers import ATTENTION, CLOSING, DENSE, EXPERTS, OPENING, numbered, write_replays
-from support.limits import H100, step_name, toy_model
+from support.limits import H100, step_name, toy_chip, toy_model
+from support.served import Served
 
 import inferprof
 from inferprof.analysis.whatif.measured import measured_steps
@@ -187,11 +188,18 @@ def test_replayed_steps_are_means_as_the_measured_ones_are(tmp_path):
     assert "other steps" not in " ".join(table.assumptions)
 
 
-def test_a_replay_that_forms_other_steps_gives_its_own_figure_to_compare_with():
-    # The engine read its first two prompts together. The replay has begun before the second comes.
-    profile = inferprof.open(SHIPPED_RECORDING)
+def test_a_replay_reads_the_first_two_prompts_together_as_the_engine_did():
+    assert inferprof.whatif(inferprof.open(SHIPPED_RECORDING), max_batch_size=1).assumptions == []
+
+
+def test_a_replay_that_forms_other_steps_gives_its_own_figure_to_compare_with(tmp_path):
+    # The server read two waiting prompts in turn, and the replay reads them together.
+    served = Served().arrive("a", "b").step({"a": 200}).step({"b": 200}).step(None, "ab", times=3)
+    path = served.save(tmp_path / "r.json", input_tokens=200)
+    profile = inferprof.open(path, chip=toy_chip(tmp_path), model=toy_model(tmp_path))
     prefill, *_ = inferprof.whatif(profile, max_batch_size=64)  # more places than requests
-    (note,) = inferprof.whatif(profile, max_batch_size=1).assumptions
+    notes = inferprof.whatif(profile, max_batch_size=1).assumptions
+    (note,) = (each for each in notes if "other steps" in each)
     assert f"with no change: {prefill['predicted_us']:,.0f} us for prefill" in note
 
 

@@ -44,11 +44,11 @@ class Served:
         fields = {"ts": 1000 * at, "dur": 1000 * length, "cat": cat, "id": request, "args": args}
         self.events.append({"ph": ph, "name": name, "pid": 1, **fields})
 
-    def save(self, path):
+    def save(self, path, **of_each):
         """A request gets a token from each of its steps, and ends with the last."""
         for request, life in self._lives.items():
             times, of_request = life["token_times"], {"cat": "request", "request": request}
-            self._event("b", "request", life["arrival"], **of_request)
+            self._event("b", "request", life["arrival"], **of_request, **of_each)
             self._event("n", "scheduled", life["scheduled"], **of_request)
             self._event("n", "first_token", times[0], **of_request)
             self._event("e", "request", times[-1], **of_request, output_tokens=len(times))
