@@ -180,6 +180,12 @@ def test_ascends_own_totals_and_sizes_and_what_an_export_keeps(tmp_path):
         ]
 
 
+def test_broadcasts_get_no_advice_on_tensor_parallelism(shared_data):
+    first, *_ = inferprof.open(shared_data / "ascend/csv-2023-batchmatmul").findings()
+    assert first["id"] == "exposed_communication"
+    assert "stream of their own" in first["action"]
+
+
 def test_a_real_pipeline(shared_data):
     profile = inferprof.open(shared_data / "ascend/qwen3-train-4rank")
     findings = profile.findings()

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -33,6 +34,15 @@ def test_padded_graphs_give_the_tokens_of_the_cpu_backend(make_engine, cuda):
     assert outputs == make_engine().generate(prompts, settings)
     # One of each is the warm-up's.
     assert (cuda.captures, cuda.replays) == (1 + 2, 1 + 8)
+
+
+def test_on_rocm_a_graph_is_warmed_up_on_its_own_stream(make_engine, cuda, monkeypatch):
+    entered = []
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    cuda.Stream = lambda device: "the graphs'"
+    cuda.stream = lambda stream: nullcontext(entered.append(stream))
+    make_engine(backend="torch")
+    assert entered == ["the graphs'"]
 
 
 def test_drafts_are_verified_in_graphs(make_engine, cuda):

@@ -5,12 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
-import numpy as np
-
-from inferprof.analysis.findings.host_bound import MODEL_STAGES, is_hosts_stage
-from inferprof.analysis.findings.token_stages import is_token_stage
-from inferprof.analysis.ledger.breakdown import Breakdown
-from inferprof.analysis.ledger.steps import device_steps
+from inferprof.analysis.whatif.host_times import followed_steps, host_stages_us
 from inferprof.analysis.whatif.rounding import with_rounded_contexts
 from inferprof.errors import InputError
 from inferprof.limits.model import Batch, Requests
@@ -19,7 +14,7 @@ from inferprof.views.modules.names import CODE_OF_MODULE, MODULES
 from inferprof.views.ranks.groups import GROUP_MEANS
 from inferprof.views.steps.batches import batch_of, has_lengths
 from inferprof.views.steps.host_bound import host_bound_starts
-from inferprof.views.steps.rows import TimedStep, timed_steps
+from inferprof.views.steps.rows import timed_steps
 
 IDLE = "idle"
 """The part of a step in which no kernel runs."""
@@ -28,7 +23,6 @@ WHOLE = "step"
 WAITS = (IDLE, "communication")
 """The modules in which a pipeline's stage waits for the others."""
 _MOST_STEPS_APART = 2000
-_TICK_US = 1e-3
 Times = dict[str, float]
 
 
@@ -91,7 +85,8 @@ def _beside_other_groups(views: Views) -> list[MeasuredStep]:
 def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[MeasuredStep]:
     modules = _times_by_module(views) if views.capture.has_files("kernels") else {}
     found, host_bound = [], host_bound_starts(views)
-    followed, hosts_us = _followed(timed_steps(views)), {} if modules else _hosts_us(views)
+    followed = followed_steps(timed_steps(views))
+    hosts_us = {} if modules else host_stages_us(views)
     for place, step in enumerate(timed_steps(views)):
         times_us = modules.get((step["rank"], step["device"], step["step"]))
         waits = (step["rank"], step["step"]) in host_bound
@@ -120,41 +115,6 @@ def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[Meas
             "If it has requests, `inferprof predict --requests PATH` takes them as its load."
         )
     return _merged(found) if len(found) > _MOST_STEPS_APART else found
-
-
-def _hosts_us(views: Views) -> dict[int, float]:
-    """By place in `timed_steps`: the stages beside the model's, where that has one of its own.
-
-    A forward pass may only launch its kernels, and sampling then waits for them.
-    """
-    found: dict[int, float] = {}
-    for steps in device_steps(views):
-        if isinstance(steps.filled, Breakdown):
-            continue
-        zeros = np.zeros(len(steps.place))
-        model_ns = sum((ns for name, ns in steps.filled if name in MODEL_STAGES), zeros)
-        host_ns = sum((ns for name, ns in steps.filled if _stays(name)), zeros)
-        found.update(
-            zip(steps.place.tolist(), ((model_ns > 0) * host_ns / 1000).tolist(), strict=True)
-        )
-    return found
-
-
-def _stays(stage: str | None) -> bool:
-    return is_hosts_stage(stage) and not is_token_stage(stage)
-
-
-def _followed(steps: Sequence[TimedStep]) -> set[tuple[int, int | None, int]]:
-    """By rank, device and step, those that last until the next begins."""
-    starts_us = {(step["rank"], step["device"], step["step"]): step["start_us"] for step in steps}
-    found = set()
-    for step in steps:
-        rank, device, number = key = step["rank"], step["device"], step["step"]
-        next_us = starts_us.get((rank, device, number + 1), starts_us.get((rank, None, number + 1)))
-        end_us = (step["start_us"] or 0) + (step["duration_us"] or 0)
-        if next_us is not None and next_us <= end_us + _TICK_US:
-            found.add(key)
-    return found
 
 
 def _times_by_module(views: Views) -> dict[tuple[int, int | None, int], Times]:
