@@ -7,7 +7,7 @@ from typing import Any
 from inferprof.analysis.findings.base import Command, Finding
 from inferprof.analysis.findings.run import Run, on_worst_device, total
 from inferprof.text.durations import duration
-from inferprof.views.steps.host_bound import host_bound_starts
+from inferprof.views.steps.host_bound import host_bound_among
 from inferprof.views.steps.rows import TimedStep, step_queues
 
 _LONG_IN_DECODE_STEPS = 5
@@ -53,8 +53,7 @@ def decode_stalled(run: Run) -> Iterator[Finding]:
 
 
 def _wait_for_host(run: Run, steps: Sequence[Mapping[str, Any]]) -> bool:
-    marked = host_bound_starts(run.views)
-    untimed = [step for step in steps if (step["rank"], step["step"]) in marked]
+    untimed = host_bound_among(run.views, steps)
     waiting_us = total(steps, "idle_us") + total(untimed, "duration_us")
     return 2 * waiting_us > total(steps, "duration_us")
 

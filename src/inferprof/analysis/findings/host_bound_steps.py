@@ -8,15 +8,13 @@ from inferprof.analysis.ledger import ledger
 from inferprof.analysis.ledger.accounts import Kind
 from inferprof.capture.schema import PHASES
 from inferprof.text.durations import duration
-from inferprof.views.steps.host_bound import host_bound_starts
+from inferprof.views.steps.host_bound import host_bound_among
 
 _SHARE = 0.1
 
 
 def host_bound_steps(run: Run) -> Iterator[Finding]:
-    marked = host_bound_starts(run.views)
-    steps = [step for step in run.steps if (step["rank"], step["step"]) in marked]
-    if not steps:
+    if not (steps := host_bound_among(run.views, run.steps)):
         return
     # Only a step without timed operators has its forward pass as one part of the ledger.
     passes = [

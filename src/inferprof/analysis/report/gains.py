@@ -18,7 +18,7 @@ def gains(modules: Sequence[ModuleRow]) -> tuple[float | None, list[str], str]:
     """What good kernels would save in a step, the modules to name, and the sentences."""
     if not modules:
         return None, [], ""
-    whole_us, steps = sum(row["total_us"] for row in modules), modules[0]["steps"] or 1
+    whole_us, steps = total(modules), modules[0]["steps"] or 1
     # A collective's time above the link's is mostly waiting, which no better kernel removes.
     apart = (*COLLECTIVES, OTHER)
     # A module that beats its limit has no efficiency, and that limit says nothing about it.
@@ -28,7 +28,7 @@ def gains(modules: Sequence[ModuleRow]) -> tuple[float | None, list[str], str]:
         if None not in (row["gain_us"], row["efficiency"]) and row["module"] not in apart
     ]
     known_us = total(known, "limited_us")
-    gain_us = sum(row["gain_us"] or 0 for row in known) / steps
+    gain_us = total(known, "gain_us") / steps
     best = [
         row
         for row in modules

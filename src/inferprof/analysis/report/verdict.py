@@ -12,6 +12,7 @@ from inferprof.analysis.findings.host_bound import (
     MODEL_STAGES,
     is_hosts_stage,
 )
+from inferprof.analysis.findings.run import total
 from inferprof.analysis.ledger import LedgerRow, ledger
 from inferprof.analysis.ledger.accounts import (
     ALREADY_LAUNCHED,
@@ -26,7 +27,7 @@ from inferprof.capture.schema import PHASES
 from inferprof.text.durations import duration
 from inferprof.views import Views, cached_per_capture
 from inferprof.views.ranks.rows import rank_times
-from inferprof.views.steps.host_bound import host_bound_starts
+from inferprof.views.steps.host_bound import host_bound_among, host_bound_starts
 from inferprof.views.steps.limits import phase_limits
 from inferprof.views.steps.rows import timed_steps
 
@@ -95,16 +96,13 @@ def _of_phase(views: Views, phase: str, rows: Sequence[LedgerRow]) -> Verdict:
 
 
 def _is_mostly_host_bound(views: Views, phase: str) -> bool:
-    if not (waiting := host_bound_starts(views)):
+    if not host_bound_starts(views):
         return False
     limits = phase_limits(views).get(phase)
     if limits and 2 * (limits["limit_us"] or 0) > (limits["measured_us"] or inf):
         return False
-    times_us: dict[bool, float] = {True: 0, False: 0}
-    for step in timed_steps(views):
-        if step["phase"] == phase:
-            times_us[(step["rank"], step["step"]) in waiting] += step["host_us"] or 0
-    return times_us[True] > times_us[False]
+    steps = [step for step in timed_steps(views) if step["phase"] == phase]
+    return 2 * total(host_bound_among(views, steps), "host_us") > total(steps, "host_us")
 
 
 @cached_per_capture

@@ -39,13 +39,10 @@ class Curves:
         with_gaps = {bool(s.batch.prefill.tokens) for s in steps if s.batch and not s.lacks_gap}
         for group in alike.values():
             for batch, step in group[:: len(group) // _MOST_STEPS_PER_SIZE + 1]:
-                for module, scale in self._scales(batch, before, step.mean_tokens).items():
-                    if (
-                        module == IDLE
-                        and step.lacks_gap
-                        and bool(batch.prefill.tokens) in with_gaps
-                    ):
-                        continue
+                scales = self._scales(batch, before, step.mean_tokens)
+                if step.lacks_gap and bool(batch.prefill.tokens) in with_gaps:
+                    del scales[IDLE]
+                for module, scale in scales.items():
                     place = round(2 * _place(module, *_size(batch, step.mean_tokens))) / 2
                     key = _key(module, bool(batch.prefill.tokens))
                     ratios[key][place].append(step.usual_us.get(module, 0) / scale)

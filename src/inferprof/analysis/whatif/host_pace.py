@@ -30,10 +30,12 @@ class HostPace:
 
     def formed(self, batch: Batch, after: Modelled | None, timed_us: Times) -> Times:
         """A mean of both sorts, in the shares of the recorded steps of its kind or the nearest."""
+        if not self._shares:
+            return timed_us
         prefills, decodes = _kind(batch)
         nearest = ((prefills, decodes), (prefills, not decodes), *self._shares)
-        kind = next((each for each in nearest if each in self._shares), None)
-        if kind is None or not (share := self._shares[kind]):
+        kind = next(each for each in nearest if each in self._shares)
+        if not (share := self._shares[kind]):
             return timed_us
         length_us = max(self._curves[kind](batch, None, None)[IDLE], _kernels_us(batch, after))
         times_us = {name: (1 - share) * us for name, us in timed_us.items() if share < 1}

@@ -85,25 +85,28 @@ def _beside_other_groups(views: Views) -> list[MeasuredStep]:
 def _measured(views: Views, means: Mapping[tuple[int, int], float]) -> list[MeasuredStep]:
     modules = _times_by_module(views) if views.capture.has_files("kernels") else {}
     found, host_bound = [], host_bound_starts(views)
-    followed = followed_steps(timed_steps(views))
+    followed = followed_steps(timed_steps(views)) if modules else set()
     hosts_us = {} if modules else host_stages_us(views)
     for place, step in enumerate(timed_steps(views)):
         times_us = modules.get((step["rank"], step["device"], step["step"]))
         waits = (step["rank"], step["step"]) in host_bound
         if not (length_us := step["measured_us"]) or (modules and not times_us and not waits):
             continue
-        exposed_share = 1.0
+        exposed_share, lacks_gap = 1.0, False
         if times_us:
             summed_us = sum(times_us.values())
             busy_us = min(step["busy_us"] or summed_us, length_us)
             exposed_share = busy_us / summed_us if summed_us else 1
             times_us[IDLE] = length_us - busy_us
+            lacks_gap = (step["rank"], step["device"], step["step"]) not in followed
+        elif waits:
+            times_us = {IDLE: length_us}
+        elif 0 < (host_us := hosts_us.get(place, 0)) < length_us:
+            times_us = {WHOLE: length_us - host_us, IDLE: host_us}
+        else:
+            times_us = {WHOLE: length_us}
         facts = (step["rank"], step["phase"], batch_of(step), has_lengths(step))
         mean = means.get((step["rank"], step["step"]))
-        lacks_gap = bool(times_us) and (step["rank"], step["device"], step["step"]) not in followed
-        if not times_us and not waits and 0 < (host_us := hosts_us.get(place, 0)) < length_us:
-            times_us = {WHOLE: length_us - host_us, IDLE: host_us}
-        times_us = times_us or {IDLE if waits else WHOLE: length_us}
         found.append(
             MeasuredStep(
                 *facts, times_us, exposed_share, mean, host_bound=waits, lacks_gap=lacks_gap

@@ -35,13 +35,13 @@ def rank_layouts(views: Views) -> dict[int, RankLayout]:
             raise InputError(f"--{name} is {size}; it must be at least 1.")
     counts = Counter(row["instance"] for row in ranks)
     firsts = {row["instance"]: row["rank"] for row in reversed(ranks)}
-    found = {}
+    found, world_size = {}, _world_size(views)
     for row in ranks:
         if len(counts) > 1:
             devices, place = counts[row["instance"]], row["rank"] - firsts[row["instance"]]
         else:
-            devices, place = _world_size(views) or ranks[-1]["rank"] + 1, row["rank"]
-            if len(ranks) > 1 and not (row["world_size"] or row["tp"] or _world_size(views)):
+            devices, place = world_size or ranks[-1]["rank"] + 1, row["rank"]
+            if len(ranks) > 1 and not (row["world_size"] or row["tp"] or world_size):
                 devices = _at_one_time(views).get(row["rank"], devices)
         # The job's own count comes first: ranks may be missing, or be those of separate runs.
         found[row["rank"]] = _of_rank(views, row, row["world_size"] or devices, place)
