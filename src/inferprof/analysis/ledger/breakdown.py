@@ -27,7 +27,7 @@ from inferprof.views.steps.chunks import Chunk, chunks, for_each
 from inferprof.views.steps.rows import TimedStep
 
 # Work that was launched this long before the device fell idle could have been ready in time.
-_LAUNCH_LATENCY_NS = 10_000
+LAUNCH_LATENCY_NS = 10_000
 _Work = Mapping[str, NDArray[Any]]
 
 
@@ -121,7 +121,7 @@ def _compute_and_gaps(work: _Work, windows: Intervals) -> tuple[Intervals, Inter
     # An instant of work may bound a window, so the time before and after all work counts too.
     from_ns = np.append(windows.start_ns[0], busy.end_ns)
     to_ns = np.append(busy.start_ns, windows.end_ns[-1])
-    launched = np.append(work["launch_ns"][busy.label] + _LAUNCH_LATENCY_NS <= from_ns[:-1], False)
+    launched = np.append(work["launch_ns"][busy.label] + LAUNCH_LATENCY_NS <= from_ns[:-1], False)
     return compute, Intervals(from_ns, to_ns, launched).not_empty()
 
 

@@ -10,7 +10,7 @@ from inferprof.analysis.whatif.means import Means, as_measured, means, means_wit
 from inferprof.analysis.whatif.pipeline import changed_steps
 from inferprof.analysis.whatif.replay import Outcome, outcome, replay
 from inferprof.analysis.whatif.server import Rerun
-from inferprof.analysis.whatif.speedups import time_factors
+from inferprof.analysis.whatif.speedups import speedups_of
 from inferprof.analysis.whatif.starting_point import as_recorded, with_contexts
 from inferprof.capture.schema import PHASES
 from inferprof.errors import InputError
@@ -48,12 +48,12 @@ def whatif(views: Views, typed: Mapping[str, Any]) -> WhatIf:
     if changes == Changes():
         latencies = _latencies(*3 * [outcome(requests)]) if requests else {}
         return WhatIf(Table.of(WhatIfRow, _rows(measured, measured, latencies)), [])
-    factors, is_spread = time_factors(views, start.steps, changes)
+    factors, of_kernels, is_spread = speedups_of(views, start.steps, changes)
     assumptions: list[str] = []
     if costed := changes.of_hardware + changes.among("batch", "context") + changes.of_schedule:
         assumptions += require_costs(views, start.ranks, costed[0])
         start = with_contexts(views)
-    ranks = [ChangedRank(views, rank, changes) for rank in start.ranks]
+    ranks = [ChangedRank(views, rank, changes, of_kernels) for rank in start.ranks]
     assumptions += [*start.assumptions, *(each for rank in ranks for each in rank.assumptions())]
     predicted = means_with(changed_steps(ranks, factors, start.server.in_flight if requests else 1))
     replayed: list[Batch] = []
@@ -76,7 +76,7 @@ def whatif(views: Views, typed: Mapping[str, Any]) -> WhatIf:
             "token counts of steps that read prompts and that decode, in one pool. "
             "Try batch or context."
         )
-    assumptions += doubts(views, ranks, changes, replayed)
+    assumptions += doubts(views, ranks, changes, replayed, tunes_kernels=bool(of_kernels))
     rows = _rows(measured, predicted, latencies)
     if is_spread:
         assumptions.append(f"It is not known which modules {changes.fix} would shorten.")

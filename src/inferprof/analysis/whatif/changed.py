@@ -7,6 +7,7 @@ from inferprof.analysis.whatif.changes import Changes
 from inferprof.analysis.whatif.measured import WHOLE, MeasuredStep, Times
 from inferprof.analysis.whatif.modelled import Modelled, with_decodes
 from inferprof.analysis.whatif.ranks import MeasuredRank, changed_model
+from inferprof.analysis.whatif.speedups import Factors
 from inferprof.errors import InputError
 from inferprof.limits.chips import load_chip
 from inferprof.limits.model import Batch
@@ -17,8 +18,11 @@ from inferprof.views.target.named_model import named_config
 
 
 class ChangedRank:
-    def __init__(self, views: Views, measured: MeasuredRank, changes: Changes) -> None:
-        self.measured, self._changes = measured, changes
+    def __init__(
+        self, views: Views, measured: MeasuredRank, changes: Changes, factors: Factors
+    ) -> None:
+        """Its times have what `factors` do to the idle time, but not yet the factors themselves."""
+        self.measured, self._changes, self._factors = measured, changes, factors
         self.modelled = before = measured.modelled
         if before and changes.of_hardware:
             self.modelled = _on_new_hardware(views, before, changes)
@@ -29,16 +33,18 @@ class ChangedRank:
     def times_us(self, batch: Batch) -> Times:
         """Of a step that the scheduler forms."""
         timed_us = self._fitted_us(*self.measured.as_formed(batch))
+        timed_us = self.measured.launch_pace.formed(batch, timed_us, self._factors)
         return self.measured.host_pace.formed(batch, self.modelled, timed_us)
 
     def changed(self, step: MeasuredStep) -> Times:
-        if step.batch is None or not self._changes_batches:
-            return step.times_us
-        if step.host_bound:
+        batch, times_us = step.batch, step.times_us
+        if step.batch and self._changes_batches:
             batch = with_decodes(step.batch, self._changes.batch, self._changes.context)
-            return self.measured.host_pace.changed(step, batch, self.modelled)
-        factors, added = self._effects(step.batch, step.mean_tokens)
-        return {name: us * factors.get(name, 1) for name, us in step.times_us.items()} | added
+            if step.host_bound:
+                return self.measured.host_pace.changed(step, batch, self.modelled)
+            factors, added = self._effects(step.batch, step.mean_tokens)
+            times_us = {name: us * factors.get(name, 1) for name, us in times_us.items()} | added
+        return self.measured.launch_pace.changed(step, batch, times_us, self._factors)
 
     def assumptions(self) -> Iterator[str]:
         before, after = self.measured.modelled, self.modelled

@@ -1,6 +1,6 @@
 """What a reader must know before acting on a changed capture's figures."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 from inferprof.analysis.steps.notices import group_notices
 from inferprof.analysis.whatif.changed import ChangedRank
@@ -17,10 +17,16 @@ from inferprof.views.target.model import served_models
 
 _MOSTLY = 0.5
 _UNEVEN = 1.2
+_WORTH_A_WORD = 0.1
 
 
 def doubts(
-    views: Views, ranks: Sequence[ChangedRank], changes: Changes, replayed: Sequence[Batch]
+    views: Views,
+    ranks: Sequence[ChangedRank],
+    changes: Changes,
+    replayed: Sequence[Batch],
+    *,
+    tunes_kernels: bool,
 ) -> Iterator[str]:
     """`replayed` has the fullest steps that the scheduler formed, if the capture has requests."""
     steps = [step for rank in ranks for step in rank.measured.steps]
@@ -31,13 +37,16 @@ def doubts(
             "keep their length, unless good kernels would take longer."
         )
     sizes = changes.among("batch", "context")
+    if sizes or changes.of_hardware or changes.of_schedule or tunes_kernels:
+        yield from _of_launches(ranks)
     if not (sizes or changes.of_hardware or changes.of_schedule):
         return
     if sizes and not any(step.batch and step.batch.decode.tokens for step in steps):
         yield "batch and context are of decoding requests, and no step has any."
     # A stage's idle time follows the other stages' kernels.
     if len({rank.measured.stage for rank in ranks}) == 1:
-        yield from _of_idle_steps([step for step in steps if step.times_us.keys() - {IDLE, WHOLE}])
+        timed = [step for step in steps if step.times_us.keys() - {IDLE, WHOLE}]
+        yield from _of_idle_steps(timed, ranks[0].measured.hidden.keys())
     if changes.of_hardware and any(WHOLE in step.times_us for step in steps):
         yield (
             "Without kernels, all that is not `idle` is taken as the device's time, and `idle` as "
@@ -76,10 +85,23 @@ def doubts(
             yield from _lack_of_room(rank.modelled, [*own, *replayed])
 
 
-def _of_idle_steps(steps: Sequence[MeasuredStep]) -> Iterator[str]:
+def _of_launches(ranks: Sequence[ChangedRank]) -> Iterator[str]:
+    for rank in ranks:
+        for phase, share in rank.measured.launch_pace.hidden_shares().items():
+            if share > _WORTH_A_WORD:
+                steps = "steps" if phase == "other" else f"{phase} steps"
+                yield (
+                    f"In {steps}, {share:.0%} of the kernels' time passes while the host is still "
+                    "launching. A change of that part moves the idle time, as far as there is any."
+                )
+
+
+def _of_idle_steps(steps: Sequence[MeasuredStep], paced: Set[str]) -> Iterator[str]:
+    """In the `paced` phases, the launches show which kernels run meanwhile."""
     if (share := _idle_share(steps)) > _MOSTLY:
         yield f"{share:.0%} of the steps' time has no kernel, so faster kernels do not shorten it."
-    if any(_idle_share([s for s in steps if s.phase == phase]) > _MOSTLY for phase in PHASES):
+    unknown = ([step for step in steps if step.phase == phase] for phase in set(PHASES) - paced)
+    if any(_idle_share(own) > _MOSTLY for own in unknown):
         yield (
             "Where idle time is most of a step, the device may be waiting for launches. Kernels "
             "then run meanwhile, and the step changes less than is shown."

@@ -1,6 +1,7 @@
 """The ranks of a capture as they were measured, each with its cost model."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from itertools import groupby
 from operator import attrgetter
@@ -8,7 +9,9 @@ from statistics import fmean, median
 
 from inferprof.analysis.whatif.changes import Changes
 from inferprof.analysis.whatif.curves import Curves
+from inferprof.analysis.whatif.hidden import Hidden, hidden_by_phase
 from inferprof.analysis.whatif.host_pace import HostPace
+from inferprof.analysis.whatif.launch_pace import LaunchPace
 from inferprof.analysis.whatif.measured import MeasuredStep, Times, measured_steps, repeated
 from inferprof.analysis.whatif.modelled import BATCHES_KEPT, Modelled, with_decodes
 from inferprof.analysis.whatif.rounding import with_rounded_contexts
@@ -25,9 +28,16 @@ from inferprof.views.target.named_model import chosen_dtypes, named_config
 class MeasuredRank:
     """The steps of the ranks that hold the same part of the model on the same chip."""
 
-    def __init__(self, steps: list[MeasuredStep], stage: int, modelled: Modelled | None) -> None:
-        self.steps, self.stage, self.modelled = steps, stage, modelled
+    def __init__(
+        self,
+        steps: list[MeasuredStep],
+        stage: int,
+        modelled: Modelled | None,
+        hidden: Mapping[str, Hidden],
+    ) -> None:
+        self.steps, self.stage, self.modelled, self.hidden = steps, stage, modelled, hidden
         exposed_share = fmean(step.exposed_share for step in repeated(steps))
+        self.launch_pace = LaunchPace(steps, hidden, exposed_share)
         self._mean_step = steps[0]._replace(exposed_share=exposed_share)
         self._is_merged = any(step.repeats > 1 for step in steps)
         self.fitted_us = lru_cache(BATCHES_KEPT)(self._fitted_us)
@@ -66,7 +76,8 @@ class MeasuredRank:
 
     def times_us(self, batch: Batch) -> Times:
         """Of a step that the scheduler forms."""
-        return self.host_pace.formed(batch, self.modelled, self.fitted_us(*self.as_formed(batch)))
+        timed_us = self.launch_pace.formed(batch, self.fitted_us(*self.as_formed(batch)), {})
+        return self.host_pace.formed(batch, self.modelled, timed_us)
 
     def _fitted_us(self, batch: Batch, mean_tokens: float | None) -> Times:
         return self.curves(batch, self.modelled, mean_tokens)
@@ -94,7 +105,9 @@ def measured_ranks(views: Views) -> list[MeasuredRank]:
         model = models.by_rank.get(own[0].rank)
         if model and "weight_dtype" in views.metadata:
             model = changed_model(views, model.layout, model.stage, Changes())
-        ranks.append(MeasuredRank(own, stage, Modelled(model, chip) if model and chip else None))
+        modelled = Modelled(model, chip) if model and chip else None
+        hidden = hidden_by_phase(views) if layouts[own[0].rank].layout.pp == 1 else {}
+        ranks.append(MeasuredRank(own, stage, modelled, hidden))
     return ranks
 
 
@@ -116,7 +129,7 @@ def with_lengths(views: Views, rank: MeasuredRank) -> tuple[MeasuredRank, list[s
         else step
         for step in rank.steps
     ]
-    return MeasuredRank(steps, rank.stage, rank.modelled), [
+    return MeasuredRank(steps, rank.stage, rank.modelled, rank.hidden), [
         "The contexts are not recorded. Attention took as long as good kernels do for a context "
         f"of {fitting:,.0f}{bound}, so that is assumed."
     ]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import product
+from typing import NamedTuple
 
 from inferprof.analysis.findings import findings
 from inferprof.analysis.whatif.changes import Changes
@@ -15,11 +16,13 @@ from inferprof.views.modules.names import COLLECTIVES, PROJECTIONS, SMALL_MODULE
 _OF_SCHEDULING = ("queueing", "small_batches", "decode_stalled", "kv_pressure")
 _OF_WAITING = ("pipeline_bubble", "uneven_experts", "uneven_data_parallel")
 _OF_IDLING = ("host_bound", "launch_bound")
+_OF_MATMULS = ("matmul_plan", "matmul_alignment")
+_OF_TUNING = ("slow_module", *_OF_MATMULS)
 _SAVES_IN = {
     **dict.fromkeys(_OF_IDLING, (IDLE,)),
     **dict.fromkeys(("exposed_communication", "straggler", "slow_link"), COLLECTIVES),
     **dict.fromkeys(_OF_WAITING, (*COLLECTIVES, IDLE)),
-    **dict.fromkeys(("matmul_plan", "matmul_alignment"), PROJECTIONS),
+    **dict.fromkeys(_OF_MATMULS, PROJECTIONS),
     "tiny_kernels": SMALL_MODULES,
 }
 _LEAST_LEFT_SHARE = 1e-3
@@ -29,16 +32,21 @@ Factors = Mapping[tuple[str, str], float]
 """What is left of each time, by phase and module, where it is not all."""
 
 
+class Speedups(NamedTuple):
+    factors: Factors
+    of_kernels: Factors
+    """Those that only shorten kernels. The host launches as many as before."""
+    is_spread: bool = False
+    """Whether a saving was spread over all modules, as its place is not known."""
+
+
 def sped(phase: str, times_us: Times, factors: Factors) -> Times:
     if not factors:
         return times_us
     return {name: time_us * factors.get((phase, name), 1) for name, time_us in times_us.items()}
 
 
-def time_factors(
-    views: Views, steps: Sequence[MeasuredStep], changes: Changes
-) -> tuple[Factors, bool]:
-    """And whether a saving was spread over all modules, as its place is not known."""
+def speedups_of(views: Views, steps: Sequence[MeasuredStep], changes: Changes) -> Speedups:
     factors: dict[tuple[str, str], float] = {}
     modules = sorted({module for step in steps for module in step.times_us})
     if any(step.host_bound for step in steps) and (
@@ -52,8 +60,9 @@ def time_factors(
         one_of("module", module, modules)
         for key in product(PHASES, (WHOLE, IDLE) if module == WHOLE else (module,)):
             factors[key] = factors.get(key, 1) / speedup
+    given = {key: left for key, left in factors.items() if key[1] != IDLE}
     if changes.fix is None:
-        return factors, False
+        return Speedups(factors, given)
     found = findings(views)
     if not found:
         raise InputError("The capture has no findings to fix.")
@@ -78,7 +87,8 @@ def time_factors(
         left = max(1 - saving_us / (sum(spent_us[name] for name in chosen) or 1), _LEAST_LEFT_SHARE)
         for key in ((str(phase), name) for phase in phases for name in chosen):
             factors[key] = left * factors.get(key, 1)
-    return factors, is_spread
+    is_tuning = changes.fix in _OF_TUNING and not is_spread
+    return Speedups(factors, factors if is_tuning else given, is_spread)
 
 
 def _phases_of(finding: str, steps: Sequence[MeasuredStep]) -> list[str]:

@@ -1,0 +1,89 @@
+"""Eager steps, whose kernels run while the host launches the next. Times are microseconds."""
+
+import pytest
+from support.kineto import Kineto
+from support.layers import DENSE, numbered
+from support.limits import CHIP, step_name, toy_model
+
+import inferprof
+
+KERNELS = [kernel for _, kernel in numbered([DENSE] * 2)]
+ATTENTION_US, SAMPLING_US = 2 * 20, 8
+
+
+def profile_of(path, *, apart=200, slower=None, waits_for=(), by=None, **target):
+    """A host and a device that follow their own rules, so that a rerun is the right answer.
+
+    The host launches every `apart`, and goes on 30 after a kernel that it waits for.
+    """
+    trace, host, device = Kineto(), 1000, 0
+    for _ in range(4):
+        began = host
+        for name, module, length in KERNELS:
+            length *= (slower or {}).get(module, 1)
+            start = max(host + 5, device)
+            trace.kernel(name, start, length, at=host)
+            device = start + length
+            if module in (*waits_for, "sampling"):
+                trace.event("cuda_runtime", by or "cudaStreamSynchronize", host + 2, device - host)
+                host = device + 30
+            else:
+                host += apart
+        trace.range(step_name(contexts=[4000] * 4), began - 1, host - began - 10)
+    return inferprof.open(trace.save(path), **target)
+
+
+def step_us(profile, changes=None):
+    return next(iter(inferprof.whatif(profile, changes)))["predicted_us"]
+
+
+def test_quicker_kernels_leave_longer_gaps_unless_the_host_waits_for_them(tmp_path):
+    profile = profile_of(tmp_path / "trace.json")
+    rows = inferprof.whatif(profile, {"speedup.attention": 2})
+    changes = {row["module"]: row["predicted_us"] - row["measured_us"] for row in rows}
+    assert changes[None] == pytest.approx(0)
+    assert changes["idle"] == pytest.approx(ATTENTION_US / 2) == -changes["attention"]
+    assert "In decode steps, 98% of the kernels' time" in rows.assumptions[0]
+    saved_us = step_us(profile) - step_us(profile, {"speedup.sampling": 2})
+    assert saved_us == pytest.approx(SAMPLING_US / 2)
+
+
+@pytest.mark.parametrize("times", [0.5, 1.5, 40])
+@pytest.mark.parametrize("waits_for", [(), ("attention",)])
+def test_a_prediction_is_a_rerun_with_those_kernels(tmp_path, times, waits_for):
+    slower = {module: times for _, module, _ in KERNELS}
+    profile = profile_of(tmp_path / "trace.json", waits_for=waits_for)
+    rerun = profile_of(tmp_path / "rerun.json", slower=slower, waits_for=waits_for)
+    predicted_us = step_us(profile, {f"speedup.{module}": 1 / times for module in slower})
+    assert predicted_us == pytest.approx(step_us(rerun), rel=0.01)
+
+
+def test_a_host_that_is_ahead_hides_nothing(tmp_path):
+    profile = profile_of(tmp_path / "trace.json", apart=2)
+    rows = inferprof.whatif(profile, {"speedup.attention": 2})
+    assert step_us(profile) - next(iter(rows))["predicted_us"] == pytest.approx(ATTENTION_US / 2)
+    assert not rows.assumptions
+
+
+def test_a_long_silence_of_the_host_is_taken_for_a_wait(tmp_path):
+    unseen = {"slower": {"attention": 100}, "waits_for": ("attention",), "by": "cudaEventQuery"}
+    trace = profile_of(tmp_path / "trace.json", **unseen)
+    saved_us = step_us(trace) - step_us(trace, {"speedup.attention": 2})
+    assert saved_us == pytest.approx(100 * ATTENTION_US / 2)
+
+
+def test_a_quicker_host_and_quicker_kernels_together(tmp_path):
+    profile = profile_of(tmp_path / "trace.json")
+    measured = {row["module"]: row["measured_us"] for row in inferprof.whatif(profile)}
+    idle_us = (measured["idle"] + ATTENTION_US / 2) / 4
+    busy_us = measured[None] - measured["idle"] - ATTENTION_US / 2
+    both = {"speedup.attention": 2, "speedup.idle": 4}
+    assert step_us(profile, both) == pytest.approx(idle_us + busy_us)
+
+
+def test_a_longer_context_fills_the_gaps_first(tmp_path):
+    (chip := tmp_path / "chip.toml").write_text(CHIP)
+    profile = profile_of(tmp_path / "trace.json", model=toy_model(tmp_path), chip=chip)
+    rows = {row["module"]: row for row in inferprof.whatif(profile, {"context": 16_000})}
+    assert rows["attention"]["predicted_us"] > 1.2 * ATTENTION_US
+    assert rows[None]["predicted_us"] == pytest.approx(rows[None]["measured_us"])
