@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
+from inferprof.analysis.kernels.selection import Selection
 from inferprof.analysis.tables import sql
 from inferprof.api.profile import Profile
+from inferprof.capture.notices import Notice
 from inferprof.importer import Advance, Progress, open_capture
 from inferprof.limits.target import Target
 from inferprof.system.paths import protect
@@ -18,7 +20,17 @@ if TYPE_CHECKING:
     from inferprof.analysis.compare.gate import Outcome
     from inferprof.analysis.compare.rows import Comparison
 
-__all__ = ["Advance", "cache_contents", "clear_cache", "gate", "read", "table_reference"]
+__all__ = [
+    "Advance",
+    "cache_contents",
+    "clear_cache",
+    "gate",
+    "read",
+    "table_notices",
+    "table_reference",
+]
+
+OF_BASELINE = "Baseline: "
 
 
 def read(
@@ -40,6 +52,28 @@ def gate(comparison: Iterable[dict[str, Any]], percent: float) -> "Outcome":
     from inferprof.analysis.compare.gate import gate
 
     return gate(cast("list[Comparison]", list(comparison)), percent)
+
+
+def table_notices(
+    profile: Profile,
+    baseline: Profile | None,
+    about: Literal["kernels", "modules"],
+    **selected: Any,
+) -> Table:
+    """The `limit_notices` of both runs, and what makes a table's differences no true ones."""
+    notices = list(profile.limit_notices(about))
+    if baseline is not None:
+        from inferprof.analysis.compare.notices import baseline_notices
+
+        notices += (
+            each | {"message": OF_BASELINE + each["message"]}
+            for each in baseline.limit_notices(about)
+        )
+        sides = profile._views, baseline._views
+        notices += map(
+            dict, baseline_notices(*sides, Selection(**selected), of_totals=about == "kernels")
+        )
+    return Table.from_dicts(notices, tuple(Notice.__annotations__))
 
 
 def clear_cache() -> int:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from inferprof.analysis.kernels.calls import calls
 from inferprof.analysis.kernels.ops import ops
 from inferprof.analysis.kernels.selection import KernelQuery, Selection
-from inferprof.analysis.tables.notices import capture_notices, kernel_notices
+from inferprof.analysis.tables.notices import capture_notices, kernel_notices, name_notices
 from inferprof.analysis.tables.sql import sql
 from inferprof.capture.notices import Notice
 from inferprof.importer import open_capture
@@ -113,7 +113,7 @@ class Profile:
     ) -> Table:
         """What the limits of that table assume or contradict. `chips` is for `ranks`."""
         if about == "kernels":
-            return Table.of(Notice, kernel_notices(self._views))
+            return Table.of(Notice, kernel_notices(self._views) + name_notices(self._views))
         from inferprof.analysis.steps.notices import step_notices
         from inferprof.views.target.chips import chip_notices
 

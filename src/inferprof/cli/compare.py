@@ -14,7 +14,7 @@ from inferprof.cli.options import Format, Paths, Top
 from inferprof.cli.target import NO_TARGET, with_target
 from inferprof.errors import InputError
 from inferprof.limits.target import Target
-from inferprof.output.compare import change, markdown, render
+from inferprof.output.compare import change, doubts, markdown, render
 from inferprof.output.files import suffix_of
 from inferprof.system.paths import replacing
 
@@ -75,10 +75,7 @@ def compare(
     )
     if output and not as_markdown:
         suffix_of(output)
-    old = open_profile([baseline], warnings=False)
-    for notice in old.notices():
-        if notice["level"] == "warning":
-            warn(f"Baseline: {notice['message']}")
+    old = open_profile([baseline], is_baseline=True)
     profile = open_profile(paths, target)
     table = profile.compare(old.as_baseline_of(profile, **baseline_target.given), by=by)
     if as_markdown and output:
@@ -116,14 +113,17 @@ def _apply_gate(rows: list[dict[str, Any]], percent: float, *, require_verdict: 
     if outcome.regressions:
         raise typer.Exit(1)
     for row in outcome.doubts:
-        warn(f"The gate leaves this open: {change(row)}.")
+        warn(" ".join([f"The gate leaves this open: {change(row)}.", *doubts(row)]))
     if not outcome.undecided:
         note(f"Passed: no slowdown over {percent:g}% is shown.")
         return
-    cause = outcome.refusal or (
-        f"too few comparable samples to rule out a slowdown over {percent:g}%. "
-        "Record longer runs of the same work."
-    )
+    cause = f"a slowdown over {percent:g}% is not ruled out."
+    if not all(any(doubts(row)) for row in outcome.undecided):
+        cause = (
+            f"too few comparable samples to rule out a slowdown over {percent:g}%. "
+            "Record longer runs of the same work."
+        )
+    cause = outcome.refusal or cause
     if require_verdict:
         note(f"NO VERDICT: {cause}")
         raise typer.Exit(_NO_VERDICT)

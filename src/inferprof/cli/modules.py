@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from inferprof.cli.emit import emit
-from inferprof.cli.opening import open_baseline, open_profile, tell
+from inferprof.cli.opening import open_baseline, open_profile, tell_of_table
 from inferprof.cli.options import (
     Baseline,
     Format,
@@ -47,6 +47,4 @@ def modules(
     table = profile.modules(by, rank=rank, step=step, phase=phase, baseline=old)
     on_screen = format is Format.TABLE and output is None
     emit(for_terminal(table) if on_screen else table, format, output, top)
-    tell(profile.limit_notices("modules"))
-    if old is not None:
-        tell(old.limit_notices("modules"), "Baseline: ")
+    tell_of_table(profile, old, "modules", rank=rank, step=step, phase=phase)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 from inferprof.cli.emit import note, warn
 from inferprof.errors import InputError
@@ -32,17 +32,21 @@ def title_of(paths: Sequence[Path]) -> str:
 
 
 def open_profile(
-    paths: Sequence[Path], target: Target | None = None, *, warnings: bool = True
+    paths: Sequence[Path],
+    target: Target | None = None,
+    *,
+    warnings: bool = True,
+    is_baseline: bool = False,
 ) -> "Profile":
     from inferprof.system.databases import start_ahead
 
     start_ahead()
-    from inferprof.api.commands import read
+    from inferprof.api.commands import OF_BASELINE, read
 
     profile = read(paths, target or Target(), _progress, resources.get(None))
     for notice in profile.notices() if warnings else ():
         if notice["level"] == "warning":
-            warn(notice["message"])
+            warn(OF_BASELINE * is_baseline + notice["message"])
     return profile
 
 
@@ -50,7 +54,7 @@ def open_baseline(path: Path | None, profile: "Profile", differences: Target) ->
     if path is None:
         require_baseline_for(differences)
         return None
-    return open_profile([path]).as_baseline_of(profile, **differences.given)
+    return open_profile([path], is_baseline=True).as_baseline_of(profile, **differences.given)
 
 
 def require_baseline_for(differences: Target) -> None:
@@ -58,9 +62,20 @@ def require_baseline_for(differences: Target) -> None:
         raise InputError(f"--baseline-{name.replace('_', '-')} needs --baseline PATH.")
 
 
-def tell(notices: Table, prefix: str = "") -> None:
+def tell(notices: Table) -> None:
     for notice in notices:
-        note(f"{notice['level']}: {prefix}{notice['message']}")
+        note(f"{notice['level']}: {notice['message']}")
+
+
+def tell_of_table(
+    profile: "Profile",
+    baseline: "Profile | None",
+    about: Literal["kernels", "modules"],
+    **selected: Any,
+) -> None:
+    from inferprof.api.commands import table_notices
+
+    tell(table_notices(profile, baseline, about, **selected))
 
 
 @contextmanager

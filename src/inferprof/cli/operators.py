@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from inferprof.cli.emit import emit
-from inferprof.cli.opening import open_baseline, open_profile, tell
+from inferprof.cli.opening import open_baseline, open_profile, tell_of_table
 from inferprof.cli.options import (
     Baseline,
     Format,
@@ -22,7 +22,7 @@ from inferprof.cli.target import NO_TARGET, with_target
 from inferprof.limits.target import Target
 
 if TYPE_CHECKING:
-    from inferprof.api import Profile
+    pass
 
 _TERMINAL_ROWS = 15
 
@@ -84,7 +84,7 @@ def ops(
         baseline=old,
     )
     emit(table, format, output, top, terminal_rows=_TERMINAL_ROWS)
-    _tell_of_limits(profile, old)
+    tell_of_table(profile, old, "kernels", rank=rank, step=step, phase=phase)
 
 
 @with_target
@@ -120,13 +120,7 @@ def calls(
         baseline=old,
     )
     emit(table, format, output, top, terminal_rows=_TERMINAL_ROWS)
-    _tell_of_limits(profile, old)
-
-
-def _tell_of_limits(profile: "Profile", baseline: "Profile | None") -> None:
-    tell(profile.limit_notices("kernels"))
-    if baseline is not None:
-        tell(baseline.limit_notices("kernels"), "Baseline: ")
+    tell_of_table(profile, old, "kernels", rank=rank, step=step, phase=phase)
 
 
 def _rows_needed(format: Format, output: Path | None, top: int | None) -> int | None:

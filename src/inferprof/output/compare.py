@@ -67,10 +67,11 @@ def summary(rows: Sequence[Fields]) -> list[str]:
     sentences = []
     for row in steps:
         sentences.append(f"{_capitalised(change(row))}{_causes(row, rows)}.")
-        sentences += filter(None, [_firm_parts(row, rows)])
+        sentences += filter(None, [_firm_parts(row, rows), *doubts(row)])
     if requests:
         told = [row for row in requests if row["verdict"] in _CHANGED] or requests[:1]
         sentences.append(_capitalised("; ".join(map(change, told))) + ".")
+        sentences += doubts(told[0])
         steps_alike = {row["verdict"] for row in steps} - {"not comparable"} == {"within noise"}
         if steps_alike and told[0]["verdict"] in _CHANGED:
             sentences.append(
@@ -90,6 +91,15 @@ def change(row: Fields) -> str:
     size = "" if row["diff_share"] is None else f" {_share(row, signed=False)}"
     direction = f"{'rose' if row['diff_us'] > 0 else 'fell'}{size}"
     return f"{_label(row)} {direction if row['diff_us'] else 'is the same'} ({times}{few})"
+
+
+def doubts(row: Fields) -> Iterator[str]:
+    """What else a reader must know before taking a step's or a request's row at its word."""
+    if row["doubt"]:
+        yield row["doubt"]
+    if (context_us := row["context_us"]) and abs(context_us) >= _WORTH_A_WORD * row["baseline_us"]:
+        effect = "longer contexts may add" if context_us > 0 else "shorter contexts may save"
+        yield f"The capture's {effect} up to {duration(abs(context_us))} of a step."
 
 
 def _causes(step: Fields, rows: Sequence[Fields]) -> str:

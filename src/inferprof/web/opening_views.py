@@ -41,6 +41,12 @@ def _open_all(workspace: Workspace) -> str:
             for by in ("module", "layer")
         ),
         *(
+            partial(model.notices, explorer, baseline, "modules", phase=phase)
+            for phase in explorer.typical_steps() or [None]
+            if baseline
+        ),
+        *(partial(model.notices, explorer, beside, "kernels") for beside in (baseline, None)),
+        *(
             partial(operators.call_table, explorer, beside, operators.selectors_of(), Paging())
             for beside in (baseline, None)
         ),

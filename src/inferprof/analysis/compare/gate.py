@@ -47,8 +47,15 @@ def gate(rows: Sequence[Comparison], percent: float) -> Outcome:
     def is_over(row: Comparison) -> bool:
         return row["verdict"] != NOT_COMPARABLE and 100 * (row["diff_share"] or 0) > percent
 
+    def turns_on_contexts(row: Comparison) -> bool:
+        """Whether the row would be on the other side of the limit with equal contexts."""
+        rise_us = (row["diff_us"] or 0) - (row.get("context_us") or 0)
+        rise_is_over = 100 * rise_us > percent * (row["baseline_us"] or 0)
+        return bool(row.get("context_us")) and rise_is_over != is_over(row)
+
     sampled = [row for row in judged if row["verdict"] not in (TOO_FEW_SAMPLES, NOT_COMPARABLE)]
-    regressions = [row for row in sampled if is_over(row) and row["verdict"] == SLOWER]
+    slower = [row for row in sampled if is_over(row) and row["verdict"] == SLOWER]
+    regressions = [row for row in slower if not turns_on_contexts(row)]
     lone = [row for row in judged if row not in sampled and is_over(row)]
     large = [row for row in lone if (row["diff_share"] or 0) >= _UNMISTAKABLE_SHARE]
     # Beside better evidence, a lone step must be known to have done the same work.
@@ -65,6 +72,11 @@ def gate(rows: Sequence[Comparison], percent: float) -> Outcome:
         widest_us = max(percent / 100, _UNMISTAKABLE_SHARE) * (row["baseline_us"] or 0)
         return row not in regressions and (is_over(row) or (row["high_us"] or 0) > widest_us)
 
-    undecided = [row for row in judged if row not in sampled or hides_a_slowdown(row)]
+    def is_open(row: Comparison) -> bool:
+        return row not in sampled or hides_a_slowdown(row) or turns_on_contexts(row)
+
+    undecided = [row for row in judged if is_open(row) or row.get("doubt")]
+    # Steps may be as quick as ever while requests fail.
+    undecided += [row for row in requests if row.get("doubt") and row not in judged][:1]
     doubts = [row for row in steps + requests if is_over(row) or row in undecided]
     return Outcome(regressions, [row for row in doubts if row not in regressions], undecided)

@@ -1,6 +1,7 @@
 """Which steps of two captures did the same work."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from inferprof.analysis.compare.samples import Samples
 from inferprof.analysis.compare.statistics import Floats, Pairing, Run
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import Flags
 
 _TOKENS_RATIO = 1.05
 _CONTEXT_RATIO = 1.2
@@ -27,7 +29,10 @@ class Steps:
     sample: Integers
     moment: Integers
     keys: dict[str, Floats]
-    warm_ups: int
+
+    def __getitem__(self, kept: Flags) -> "Steps":
+        keys = {name: each[kept] for name, each in self.keys.items()}
+        return Steps(self.sample[kept], self.moment[kept], keys)
 
     def records(self, key: str) -> bool:
         return not np.isnan(self.keys[key]).all()
@@ -42,7 +47,7 @@ class Match(NamedTuple):
     keys: list[str]
 
 
-def steps_of(samples: Samples, chosen: Integers, time_us: Floats) -> Steps:
+def steps_of(samples: Samples, chosen: Integers) -> Steps:
     tokens = samples.total("prefill_tokens", "decode_tokens")
     fullest = samples.largest("fullest_tokens")
     outweighed = np.where(
@@ -56,17 +61,27 @@ def steps_of(samples: Samples, chosen: Integers, time_us: Floats) -> Steps:
         "context": _bucket(samples.total("prefill_kv_tokens", "decode_kv_tokens"), _CONTEXT_RATIO),
         # It lacks the gap that follows every other step, which would favour a short capture.
         "last": samples.largest("is_last"),
+        "series": samples.largest("series"),
     }
-    series = samples.largest("series")[chosen]
-    batch = _groups(np.column_stack([series, keys["size"][chosen], keys["tokens"][chosen]]))
-    firsts = np.unique(series, return_index=True)[1]
-    slow = [first for first in firsts if _warms_up(time_us[chosen[batch == batch[first]]])]
-    kept, warm_ups = np.delete(chosen, slow), len(slow)
-    return Steps(kept, samples.step[kept], {name: keys[name][kept] for name in keys}, warm_ups)
+    return Steps(chosen, samples.step[chosen], {name: keys[name][chosen] for name in keys})
 
 
-def _warms_up(times_us: Floats) -> bool:
-    return len(times_us) > 2 and bool(times_us[0] > _WARM_UP_RATIO * np.median(times_us[1:]))
+def without_warm_up(*runs: tuple[Steps, Floats]) -> list[Steps]:
+    """If a first step is slow in either run, the other's may be too, by less. Both then go."""
+    firsts = [dict(_first_steps(steps, time_us[steps.sample])) for steps, time_us in runs]
+    warms_up = any(ratio > _WARM_UP_RATIO for own in firsts for ratio in own.values())
+    return [
+        steps[~np.isin(np.arange(len(steps.sample)), list(own))] if warms_up else steps
+        for (steps, _), own in zip(runs, firsts, strict=True)
+    ]
+
+
+def _first_steps(steps: Steps, time_us: Floats) -> Iterator[tuple[int, float]]:
+    """Each series' first, with its length over the usual one of its batch, if that is known."""
+    batch = _groups(np.column_stack([steps.keys[key] for key in ("series", "size", "tokens")]))
+    for first in np.unique(steps.keys["series"], return_index=True)[1].tolist():
+        if len(later_us := time_us[batch == batch[first]][1:]) > 1:
+            yield first, time_us[first] / (np.median(later_us) or math.inf)
 
 
 def match(old: Steps, new: Steps) -> Match | None:

@@ -16,6 +16,7 @@ _METRICS = {
     "e2e": ("input", "output"),
 }
 _TOLERATED_LENGTH_CHANGE = 0.05
+_TOLERATED_FAILURE_RISE = 0.01
 # Requests whose first tokens come within a tenth of the shortest TTFT shared a step and its luck.
 _BATCH = """coalesce(
     floor((first_token_ns - min(first_token_ns) OVER ()) / nullif(min(ttft_ms) OVER () * 1e5, 0)),
@@ -27,7 +28,7 @@ def request_rows(baseline: Views, views: Views) -> list[Comparison]:
         return []
     rows = []
     lengths = dict(_changed_lengths(baseline, views))
-    failures = _failures(baseline, views)
+    failures, doubt = _failures(baseline, views)
     for metric, grows_with in _METRICS.items():
         if not (found := _mean_change(baseline, views, f"{metric}_ms * 1000", _BATCH)):
             continue
@@ -35,8 +36,7 @@ def request_rows(baseline: Views, views: Views) -> list[Comparison]:
         row: Comparison = {"level": "request", "name": metric, **figures(change), **counts}
         if notes := [lengths[each] for each in grows_with if each in lengths]:
             row["verdict"] = NOT_COMPARABLE
-        row["note"] = " ".join(notes + failures) or None
-        rows.append(row)
+        rows.append(row | {"note": " ".join(notes + failures) or None, "doubt": doubt})
     return rows
 
 
@@ -69,8 +69,15 @@ def _changed_lengths(baseline: Views, views: Views) -> Iterator[tuple[str, str]]
             yield length, f"The mean {length} length went {change}."
 
 
-def _failures(baseline: Views, views: Views) -> list[str]:
-    query = "SELECT count(*) FROM request_latencies WHERE outcome = 'failed'"
-    old, new = baseline.value(query), views.value(query)
-    counts = f"{old:,} in the baseline, {new:,} in the capture"
-    return [f"Failed requests are left out: {counts}."] if old or new else []
+def _failures(baseline: Views, views: Views) -> tuple[list[str], str | None]:
+    """A note and a doubt: the slowest requests are the first to fail."""
+    query = """SELECT count_if(outcome = 'failed') AS count, avg((outcome = 'failed')::INT) AS share
+        FROM request_latencies WHERE outcome IN ('complete', 'failed')"""
+    [old], [new] = baseline.rows(query), views.rows(query)
+    if not old["count"] and not new["count"]:
+        return [], None
+    counts = f"{old['count'] or 0:,} in the baseline, {new['count'] or 0:,} in the capture"
+    old_share, new_share = old["share"] or 0, new["share"] or 0
+    doubt = f"Failed requests rose from {old_share:.1%} to {new_share:.1%}."
+    rose = new_share > old_share + _TOLERATED_FAILURE_RISE
+    return [f"Failed requests are left out: {counts}."], doubt if rose else None

@@ -8,7 +8,7 @@ LEVELS = ("request", "step", "stage", "module", "operator")
 COLUMNS = (
     *("level", "phase", "name", "baseline_us", "compare_us", "diff_us", "diff_share"),
     *("low_us", "high_us", "verdict", "change_share", "baseline_samples", "compare_samples"),
-    *("note", "baseline_limit_us", "limit_us"),
+    *("note", "baseline_limit_us", "limit_us", "doubt", "context_us"),
 )
 SLOWER, FASTER, WITHIN_NOISE = "slower", "faster", "within noise"
 NEW, VANISHED = "new", "vanished"
@@ -39,6 +39,10 @@ class Comparison(TypedDict, total=False):
     note: str | None
     baseline_limit_us: float | None
     limit_us: float | None
+    doubt: str | None
+    """Why the row cannot show that nothing got slower."""
+    context_us: float
+    """The most of `diff_us` that other context lengths account for; below 0 for shorter ones."""
 
 
 def figures(change: Change) -> Comparison:

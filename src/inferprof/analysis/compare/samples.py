@@ -9,6 +9,7 @@ from inferprof.analysis.compare.statistics import Floats
 from inferprof.analysis.modules.notices import misnamed_notices
 from inferprof.analysis.modules.table import has_layers
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import Flags
 from inferprof.views import Views
 from inferprof.views.steps.rows import has_step_limits, step_keys
 from inferprof.views.steps.stages import Kind, stage_times
@@ -17,7 +18,7 @@ _SHARED_BY_RANKS = "series, scheduler, step, phase, requests, prefill_tokens"
 _FIGURES = (
     *("requests", "prefill_tokens", "decode_tokens", "prefill_kv_tokens", "decode_kv_tokens"),
     *("kernels", "duration_us", "busy_us", "idle_us", "limit_us"),
-    *("fullest_tokens", "lacks_groups", "is_last", "series"),
+    *("fullest_tokens", "lacks_groups", "is_last", "is_blind", "series"),
 )
 
 
@@ -48,6 +49,7 @@ class Samples:
         firsts = np.unique(self._sample, return_index=True)[1]
         self.count, self.misnamed = len(firsts), bool(misnamed_notices(views))
         self.phase = np.asarray(found["phase"], object)[firsts]
+        self.ranks = set(np.unique(found["rank"]).tolist())
         self.step = found["step"][firsts]
 
     @property
@@ -67,6 +69,11 @@ class Samples:
         """Every step does some work, so a total of 0 was not recorded."""
         total = np.nansum([self.largest(column) for column in columns], axis=0)
         return np.where(total > 0, total, np.nan)
+
+    def blind(self) -> tuple[Flags, Flags]:
+        """Whether work may be unrecorded on any of a step's devices, and whether on all."""
+        on_any = self.largest("is_blind") > 0
+        return on_any, on_any & np.isnan(self.largest("idle_us"))
 
     def _devices(self) -> Integers:
         with_kernels = self._sample[self._columns["kernels"] > 0]
@@ -140,6 +147,7 @@ def _numbered_steps(views: Views) -> str:
                 SELECT *, row_number() OVER (ORDER BY step, rank, start_ns, device) AS place,
                     dense_rank() OVER (ORDER BY instance, dp_group) AS series,
                     step = max(step) OVER (PARTITION BY instance, dp_group) AS is_last,
+                    busy_us NOT NULL AND idle_us IS NULL AS is_blind,
                     groups < max(groups) OVER (PARTITION BY instance) AS lacks_groups
                 FROM {steps} JOIN (SELECT rank, instance FROM rank_layouts) USING (rank)
                 LEFT JOIN group_steps USING (rank, step) WHERE duration_us NOT NULL))

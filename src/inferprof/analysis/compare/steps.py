@@ -1,16 +1,15 @@
 """Step time by phase at matching batches, and the stages and operators within those steps."""
 
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from inferprof.analysis.compare.matching import Match, Steps, match, steps_of
+from inferprof.analysis.compare.caveats import caveats
+from inferprof.analysis.compare.choice import STEP_TIME, Side, choose
+from inferprof.analysis.compare.matching import Match, match, steps_of
 from inferprof.analysis.compare.rows import (
-    CONTEXTS_DIFFER,
     NEW,
     NOT_COMPARABLE,
-    SIZES_UNKNOWN,
     VANISHED,
     Comparison,
     figures,
@@ -18,37 +17,15 @@ from inferprof.analysis.compare.rows import (
     sample_counts,
 )
 from inferprof.analysis.compare.samples import Samples
-from inferprof.analysis.compare.statistics import Change, Floats
+from inferprof.analysis.compare.statistics import Change
 from inferprof.capture.intervals import Integers
 from inferprof.capture.schema import PHASES
 from inferprof.views import Views
 
-_STEP_TIME, _BUSY_TIME, _IDLE = "step time", "busy time", "device idle"
-_TIME_COLUMNS = {_STEP_TIME: "duration_us", _BUSY_TIME: "busy_us"}
 # Stages explain a step if they add up to it this closely. Those of a host that runs ahead do not.
 _STAGE_TOLERANCE = 0.1
 _OfPhase = tuple[list[Comparison], Match | None]
 """The whole step's row comes first."""
-
-
-class _Side:
-    def __init__(self, samples: Samples, measure: str, by: str) -> None:
-        self.samples = samples
-        self.time_us = samples.largest(_TIME_COLUMNS[measure])
-        self.parts = {
-            "stage": samples.stages(),
-            "idle": {_IDLE: samples.idle()} if measure == _STEP_TIME else {},
-            "module": samples.modules(),
-            "operator": samples.operators(by),
-        }
-
-    def of_phase(self, phase: str | None) -> Integers:
-        timed = ~np.isnan(self.time_us)
-        return np.flatnonzero(timed if phase is None else timed & (self.samples.phase == phase))
-
-    def times(self, kind: str, name: str, samples: Integers) -> Floats | None:
-        part = self.parts[kind].get(name)
-        return None if part is None else part.within(samples, self.samples.count)
 
 
 def step_rows(baseline: Views, views: Views, by: str) -> list[Comparison]:
@@ -64,49 +41,33 @@ def step_rows(baseline: Views, views: Views, by: str) -> list[Comparison]:
 
 
 def _by_phase(both: tuple[Samples, Samples], by: str) -> list[_OfPhase]:
-    measure = _measure(both)
-    old, new = (_Side(samples, measure, by) for samples in both)
+    old, new = (Side(samples, by) for samples in both)
     # Where one capture does not know its steps' phases, the other's cannot be used either.
     unlabelled = any((samples.phase == "other").all() for samples in both)
     found: list[_OfPhase] = []
     for phase in (None,) if unlabelled else PHASES:
-        rows, matched = _phase_rows(old, new, phase, measure)
+        rows, matched = _phase_rows(old, new, phase)
         found.append(([{"phase": phase or "other", **row} for row in rows], matched))
     return found
 
 
-def _measure(both: tuple[Samples, Samples]) -> str:
-    """Where idle time is unknown, a step's length may hold work that was not recorded."""
-    on_device = [~np.isnan(samples.largest("busy_us")) for samples in both]
-    if not all(each.any() for each in on_device):
-        return _STEP_TIME
-    blind = (np.isnan(s.largest("idle_us")[rows]) for s, rows in zip(both, on_device, strict=True))
-    return _BUSY_TIME if any(each.any() for each in blind) else _STEP_TIME
-
-
-def _phase_rows(old: _Side, new: _Side, phase: str | None, measure: str) -> _OfPhase:
+def _phase_rows(old: Side, new: Side, phase: str | None) -> _OfPhase:
     in_old, in_new = old.of_phase(phase), new.of_phase(phase)
     if not len(in_old) and not len(in_new):
         return [], None
-    heading: Comparison = {"level": "step", "name": measure}
-    matched = None
-    if len(in_old) and len(in_new):
-        steps = (
-            steps_of(old.samples, in_old, old.time_us),
-            steps_of(new.samples, in_new, new.time_us),
-        )
-        matched = match(*steps)
-    if matched is None:
-        return [heading | _unmatched(old, in_old, new, in_new)], None
-    whole = matched.pairing.change(old.time_us[matched.old], new.time_us[matched.new])
+    chosen = choose(old, in_old, new, in_new)
+    heading: Comparison = {"level": "step", "name": chosen.measure}
+    if (matched := chosen.matched) is None:
+        return [heading | _unmatched(old, in_old, new, in_new, chosen.measure)], None
+    old_us, new_us = old.time_us(chosen.measure), new.time_us(chosen.measure)
+    whole = matched.pairing.change(old_us[matched.old], new_us[matched.new])
     counts = sample_counts(len(matched.old), len(matched.new))
-    note = " ".join([*_caveats(*steps, matched, measure), *_misnamed(old, new)]) or None
-    rows = [heading | figures(whole) | counts | {"note": note}]
+    rows = [heading | figures(whole) | counts | caveats(old, new, chosen, matched, whole)]
     stages = _part_rows(old, new, "stage", matched, whole)
     levels = {"module": "module", "operator": "operator"}
     if not _add_up_to(whole, stages):
         stages = [row | {"change_share": None} for row in stages]
-        levels = {"idle": "stage", **levels}
+        levels = {"idle": "stage", **levels} if chosen.measure == STEP_TIME else levels
     rows += (row | counts | {"level": "stage"} for row in stages)
     if timed := _with_kernels(old, new, matched):
         facts = sample_counts(len(timed.old), len(timed.new))
@@ -118,7 +79,7 @@ def _phase_rows(old: _Side, new: _Side, phase: str | None, measure: str) -> _OfP
     return rows, matched
 
 
-def _with_kernels(old: _Side, new: _Side, matched: Match) -> Match | None:
+def _with_kernels(old: Side, new: Side, matched: Match) -> Match | None:
     """A step whose kernels are not recorded says nothing about their times."""
     in_old, in_new = (
         rows[~np.isnan(side.samples.largest("kernels")[rows])]
@@ -128,15 +89,7 @@ def _with_kernels(old: _Side, new: _Side, matched: Match) -> Match | None:
         return matched
     if not len(in_old) or not len(in_new):
         return None
-    return match(
-        steps_of(old.samples, in_old, old.time_us), steps_of(new.samples, in_new, new.time_us)
-    )
-
-
-def _misnamed(old: _Side, new: _Side) -> Iterator[str]:
-    for side, name in ((old, "baseline"), (new, "capture")):
-        if side.samples.misnamed:
-            yield f"Some of the {name}'s layers have misnamed kernels, so the others stand in."
+    return match(steps_of(old.samples, in_old), steps_of(new.samples, in_new))
 
 
 def _limits(old: Samples, new: Samples, matched: Match) -> Comparison:
@@ -148,9 +101,7 @@ def _limits(old: Samples, new: Samples, matched: Match) -> Comparison:
     return {"baseline_limit_us": old_us, "limit_us": new_us}
 
 
-def _part_rows(
-    old: _Side, new: _Side, kind: str, matched: Match, whole: Change
-) -> list[Comparison]:
+def _part_rows(old: Side, new: Side, kind: str, matched: Match, whole: Change) -> list[Comparison]:
     rows: list[Comparison] = []
     for name in old.parts[kind].keys() | new.parts[kind].keys():
         old_us, new_us = old.times(kind, name, matched.old), new.times(kind, name, matched.new)
@@ -173,26 +124,12 @@ def _add_up_to(whole: Change, stages: list[Comparison]) -> bool:
     return all(abs(sum_us - step_us) <= _STAGE_TOLERANCE * step_us for sum_us, step_us in pairs)
 
 
-def _caveats(old: Steps, new: Steps, matched: Match, measure: str) -> Iterator[str]:
-    if "size" not in matched.keys:
-        yield SIZES_UNKNOWN
-    elif old.records("context") and new.records("context") and "context" not in matched.keys:
-        yield CONTEXTS_DIFFER
-    if measure == _BUSY_TIME:
-        yield "Some device work may be unrecorded, so idle time is left out."
-    if (len(matched.old), len(matched.new)) != (len(old.sample), len(new.sample)):
-        yield (
-            f"Only {len(matched.old):,} of the baseline's {len(old.sample):,} steps and "
-            f"{len(matched.new):,} of the capture's {len(new.sample):,} have a matching batch."
-        )
-    if old.warm_ups or new.warm_ups:
-        yield "A slow first step is left out as warm-up."
-
-
-def _unmatched(old: _Side, in_old: Integers, new: _Side, in_new: Integers) -> Comparison:
+def _unmatched(
+    old: Side, in_old: Integers, new: Side, in_new: Integers, measure: str
+) -> Comparison:
     """Each side's own mean, with no difference: it would be that of the batches."""
     old_us, new_us = (
-        float(side.time_us[rows].mean()) if len(rows) else None
+        float(side.time_us(measure)[rows].mean()) if len(rows) else None
         for side, rows in ((old, in_old), (new, in_new))
     )
     note = f"The baseline has {_batches(old, in_old)}; the capture has {_batches(new, in_new)}."
@@ -205,7 +142,7 @@ def _unmatched(old: _Side, in_old: Integers, new: _Side, in_new: Integers) -> Co
     }
 
 
-def _batches(side: _Side, rows: Integers) -> str:
+def _batches(side: Side, rows: Integers) -> str:
     if not len(rows):
         return "no such steps"
     phrases = []

@@ -145,9 +145,11 @@ def _beside(
 ) -> list[dict[str, Any]]:
     """The largest change in a step's time comes first."""
     news, olds = ({tuple(map(row.get, keys)): row for row in side} for side in (new, old))
-    absent = dict.fromkeys(_COMPARED) | dict.fromkeys(_ZERO_WHEN_ABSENT, 0)
+    unknown = dict.fromkeys(_COMPARED)
+    shared = {row["phase"] for row in new} & {row["phase"] for row in old}
     rows, misnamed = [], _misnamed_layers(new) | _misnamed_layers(old)
     for key in news | olds:
+        absent = unknown | dict.fromkeys(_ZERO_WHEN_ABSENT, 0) if key[0] in shared else unknown
         row, before = (
             news.get(key, absent) | dict(zip(keys, key, strict=True)),
             olds.get(key, absent),
@@ -158,7 +160,8 @@ def _beside(
             row[f"baseline_{name}"] = before[name]
             row[f"diff_{name}"] = row[name] - before[name] if known else None
         rows.append(row)
-    return sorted(rows, key=lambda row: -abs(row["diff_per_step_us"] or row["diff_total_us"] or 0))
+    by = "diff_per_step_us" if any(row.get("per_step_us") for row in rows) else "diff_total_us"
+    return sorted(rows, key=lambda row: (row[by] is None, -abs(row[by] or 0)))
 
 
 def _misnamed_layers(rows: Sequence[dict[str, Any]]) -> set[tuple[str, int]]:

@@ -11,3 +11,12 @@ def capture_notices(views: Views) -> list[Notice]:
 
 def kernel_notices(views: Views) -> list[Notice]:
     return views.select(Notice, "FROM kernel_limit_notices")
+
+
+def name_notices(views: Views) -> list[Notice]:
+    """Finding misnamed kernels takes the modules, so only ROCm's traces are looked through."""
+    if not views.value("SELECT true FROM devices WHERE platform = 'amd' LIMIT 1"):
+        return []
+    from inferprof.analysis.modules.notices import misnamed_notices
+
+    return misnamed_notices(views)

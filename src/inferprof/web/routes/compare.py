@@ -26,5 +26,8 @@ def changes(
 
 def _told(profile: Profile, baseline: Profile, by: str | None) -> dict[str, Any]:
     rows = [row | {"telling": is_telling(row)} for row in profile.compare(baseline, by=by)]
-    warnings = [each["message"] for each in baseline.notices() if each["level"] == "warning"]
-    return {"summary": summary(rows), "rows": rows, "warnings": warnings}
+    own, baselines = (
+        [each["message"] for each in run.notices() if each["level"] == "warning"]
+        for run in (profile, baseline)
+    )
+    return {"summary": summary(rows), "rows": rows, "warnings": baselines, "own_warnings": own}

@@ -1,10 +1,11 @@
 """The model within a step: its modules, and those layer by layer."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 
+from inferprof.api.commands import table_notices
 from inferprof.output.modules import with_step_figures
 from inferprof.web.routes.answers import as_download, as_json, as_kept_json
 from inferprof.web.routes.parameters import LARGEST_NUMBER, Export, Number, TheBaseline, TheExplorer
@@ -42,6 +43,20 @@ def setting(explorer: TheExplorer) -> Response:
             "notices": list(explorer.limit_notices("modules")),
         },
     )
+
+
+@router.get("/table-notices")
+def notices(
+    explorer: TheExplorer,
+    baseline: TheBaseline,
+    about: Literal["kernels", "modules"],
+    rank: Number = None,
+    step: Number = None,
+    phase: str | None = None,
+) -> Response:
+    found = partial(table_notices, explorer, baseline, about, rank=rank, step=step, phase=phase)
+    question = ("table notices", about, rank, step, phase)
+    return as_kept_json(explorer, question, lambda: list(found()), baseline)
 
 
 @router.get("/layer")

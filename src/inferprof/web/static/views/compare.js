@@ -33,7 +33,7 @@ export default async function compare(_, capture) {
       el("code", "inferprof ui AFTER --baseline BEFORE"),
     );
   }
-  const { summary, rows, warnings } = await get("compare", picked("by"));
+  const { summary, rows, warnings, own_warnings } = await get("compare", picked("by"));
   const href = apiUrl("compare", { ...picked("by"), export: "csv" });
   const levels = [...Map.groupBy(rows, (each) => each.level)];
   return [
@@ -51,6 +51,7 @@ export default async function compare(_, capture) {
         "ul.reasons",
         summary.map((sentence) => el("li", prose(sentence))),
       ),
+      own_warnings.map((message) => warning(message)),
       warnings.map((message) => warning(`Baseline: ${message}`)),
     ),
     levels.map(([level, own]) => levelCard(level, own, isOn("noise"))),

@@ -4,10 +4,11 @@ import { hasSetup, isOn, picked, to } from "../address.js";
 import { apiUrl, get, getReady } from "../api.js";
 import { checkbox, choice, entry, narrowing, tabs } from "../controls.js";
 import { around } from "../details.js";
-import { atEnd, button, card, el, empty, hint, noticeList, problem, row } from "../dom.js";
+import { atEnd, button, card, el, empty, hint, problem, row } from "../dom.js";
 import { exportLink } from "../download.js";
 import { aMeanStep } from "../format.js";
 import { cellInWords, kernelsOf, layerMap, moduleBars } from "../parts/module-charts.js";
+import { notesAmong, warningsAmong } from "../parts/notices.js";
 
 const usualPhase = (phases) => (phases.includes("decode") ? "decode" : phases[0]);
 const tables = (wanted) =>
@@ -28,7 +29,7 @@ export default async function model(parameters, capture) {
       "Record the device with torch.profiler, Nsight Systems or msprof. Shapes are not needed.",
     );
   }
-  const { examples, notices } = await get("model");
+  const { examples, notices: own } = await get("model");
   const phases = Object.keys(examples);
   const phase = parameters.has("step") ? null : (parameters.get("phase") ?? usualPhase(phases));
   const selection = { ...picked("rank", "step"), phase: capture.steps ? phase : null };
@@ -46,6 +47,7 @@ export default async function model(parameters, capture) {
   const wanted = { ...selection, alone: !compares };
   const found = await tables(wanted).catch((error) => error);
   if (found instanceof Error) return [head, el("section.card", problem(found))];
+  const notices = compares ? await get("table-notices", { ...wanted, about: "modules" }) : own;
   if (hasSetup()) getReady(["kernels-ready"]); // For the pages that a cell leads to.
   const isCell = (each) => each.layer != null && (each.count || each.diff_total_us != null);
   const [modules, cells] = [found[0], found[1].filter(isCell)];
@@ -64,6 +66,7 @@ export default async function model(parameters, capture) {
   const what = !capture.steps ? "the whole capture" : phase ? aMeanStep(phase) : "this step";
   return [
     head,
+    warningsAmong(notices),
     cells.length > 0 &&
       card(
         ["Layers", hint(what), atEnd(tabs("colour", colourings, colouring), csv("layer"))],
@@ -77,7 +80,7 @@ export default async function model(parameters, capture) {
         cells.some((each) => each.diff_total_us == null) &&
         hint("Where a run's kernels are misnamed, its sound layers stand in."),
     ),
-    notices.length > 0 && card("Notices", noticeList(notices)),
+    notesAmong(notices),
   ];
 }
 

@@ -6,6 +6,7 @@ import { checkbox, choice, narrowing, tabs } from "../controls.js";
 import { kernelKey } from "../details.js";
 import { atEnd, clipped, el, empty, loadedCard, row } from "../dom.js";
 import { label } from "../format.js";
+import { notesAmong, warningsAmong } from "../parts/notices.js";
 import { operatorCharts } from "../parts/operator-charts.js";
 import { GROUP_KEYS, groupTable, withSides } from "../parts/operator-table.js";
 import { paged, table, totals } from "../table.js";
@@ -48,7 +49,8 @@ export default async function operators(parameters, capture) {
   const wanted = { ...selection, alone: !compares };
   const groupings = GROUPINGS.filter(([name]) => name !== "unit" || capture.units);
   const grouping = tabs("by", groupings, by, { sort: null, event: null });
-  const [charts, rows] = await Promise.all([
+  const [notices, charts, rows] = await Promise.all([
+    get("table-notices", { ...wanted, about: "kernels" }).catch(() => []),
     by !== "call" && get("operator-charts", selection).then(operatorCharts, () => []),
     loadedCard(
       [by === "call" ? "Executions" : `Time by ${by}`, atEnd(grouping)],
@@ -56,7 +58,8 @@ export default async function operators(parameters, capture) {
     ),
   ]);
   const [pies, roofline] = charts || [];
-  return [controls(parameters, capture), !compares && pies, rows, roofline];
+  const head = [controls(parameters, capture), warningsAmong(notices)];
+  return [...head, !compares && pies, rows, roofline, notesAmong(notices)];
 }
 
 function controls(parameters, capture) {
