@@ -194,3 +194,32 @@ def test_a_real_pipeline(shared_data):
     assert not any("tensor-parallel" in each["action"] for each in findings)
     # The first and the last stage sum the gradient of Qwen3-0.6B's embedding, in fp32.
     assert ("all_reduce", 151_936 * 1024 * 4) in picked(profile.collectives(), "operation", "bytes")
+
+
+@pytest.mark.parametrize(
+    ("world_size", "words"), [(2, "Most of it is waiting"), (4, "Record all ranks")]
+)
+def test_waiting_is_only_known_where_all_ranks_are_recorded(cli, tmp_path, world_size, words):
+    for rank, (first, second) in enumerate(((100, 900), (900, 100))):
+        kernels = [("gemm", first), (ALL_REDUCE, 910 - first), ("gemm", second)]
+        kernels.append((ALL_REDUCE, 910 - second))
+        write_rank(tmp_path / f"{rank}.json", rank, kernels, world_size=world_size)
+    finding = found(tmp_path)["exposed_communication"]
+    assert finding["evidence"]["waiting_us"] == 800 and words in finding["action"]
+    assert ("partly recorded" in cli("collectives", tmp_path).err) == (world_size > 2)
+
+
+@pytest.mark.parametrize("form", ["csv", "db"])
+def test_two_real_ranks_of_eight(shared_data, form):
+    """communication_matrix.json lists links to the ranks 0 to 7, and the timeline each count."""
+    profile = inferprof.open(shared_data / f"ascend/{form}-level1-2rank")
+    assert profile.report()["layout"]["tp"] == 8
+    assert "ranks that are not recorded" in profile.findings()[0]["detail"]
+    assert (2_469_696 * 4, 2) in picked(profile.collectives(), "bytes", "count")
+    hosts = [row["name"] for row in profile.critical_path() if row["kind"] == "host"]
+    assert hosts[0] == "DistributedDataParallel.forward"
+
+
+def test_ranks_with_only_the_vendors_totals_are_not_called_free_of_causes(shared_data, cli):
+    run = cli("report", shared_data / "ascend/qwen3-train-4rank/rank_1_ascend_pt")
+    assert "this capture has only totals" in " ".join(run.out.split())

@@ -101,6 +101,7 @@ READERS = {
 }
 COMPANIONS = {
     "communication.json": ("{}", "", 256 * MIB, 1, ITS_FOLDER),
+    "communication_matrix.json": ("{}", "", 256 * MIB, 1, ITS_FOLDER),
     "profiler_metadata.json": ("{}", "", 16 * MIB, 1, ITS_FOLDER),
 }
 

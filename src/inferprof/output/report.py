@@ -195,7 +195,8 @@ def _findings(report: Report, room: _Room) -> Iterator[str]:
 
 
 def _no_findings(report: Report) -> str:
-    if not report["verdict"]:
+    only_totals = report["ranks"] and all(row["is_reported"] for row in report["ranks"])
+    if not report["verdict"] or only_totals:
         return "No findings: they need a profile or requests, and this capture has only totals."
     unjudged_us = sum(row["total_us"] for row in report["ledger"] if row["kind"] == "no_limit")
     if 2 * unjudged_us > sum(row["total_us"] for row in report["ledger"]):

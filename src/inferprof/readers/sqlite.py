@@ -4,9 +4,9 @@ import os
 import shutil
 import sqlite3
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from inferprof.capture.database import identifier, read_parquet
 from inferprof.errors import InputError
@@ -102,6 +102,14 @@ class Database:
             return None
         rows = self.connection.execute(f"SELECT {column} FROM {table} LIMIT 1").fetchall()
         return rows[0][0] if rows else None
+
+    def largest(self, table: str, column: str, below: int, rows: int) -> int | None:
+        """Among a column's first `rows` whole numbers; None without any, or if it is damaged."""
+        with suppress(sqlite3.DatabaseError):
+            first = f"SELECT CAST({column} AS INTEGER) AS n FROM {table} LIMIT {rows}"
+            found = self.connection.execute(f"SELECT max(n) FROM ({first}) WHERE n < {below}")
+            return cast("int | None", found.fetchone()[0])
+        return None
 
     def copy(
         self,

@@ -283,7 +283,9 @@ def test_a_raw_capture_names_the_export_step(cli, tmp_path, raw_file, advice):
     assert advice in run.err
 
 
-@pytest.mark.parametrize("name", ["profiler_metadata.json", "communication.json"])
+@pytest.mark.parametrize(
+    "name", ["profiler_metadata.json", "communication.json", "communication_matrix.json"]
+)
 def test_a_damaged_file_beside_the_table_is_named_once(cli, tmp_path, name):
     write_table(tmp_path / "kernel_details.csv", ROWS)
     (tmp_path / name).write_text('{"cut": ')
@@ -296,3 +298,11 @@ def test_a_groups_ranks_may_be_written_with_a_point(tmp_path):
     groups = {"a": {"group_name": "tp", "global_ranks": [0.0, 1.0]}}
     (tmp_path / "profiler_metadata.json").write_text(json.dumps({"parallel_group_info": groups}))
     assert picked(inferprof.open(tmp_path).sql("FROM devices"), "tp") == [(2,)]
+
+
+def test_the_links_of_one_rank_show_a_larger_job(tmp_path):
+    write_table(tmp_path / "kernel_details.csv", ROWS)
+    links = {link: {"Transport Type": "HCCS"} for link in ("0-0", "0-3", "0-1")}
+    matrix = {"step1": {"p2p": {}, "collective": {"allreduce-total@17": links}}}
+    (tmp_path / "communication_matrix.json").write_text(json.dumps(matrix))
+    assert inferprof.open(tmp_path).report()["layout"]["tp"] == 4

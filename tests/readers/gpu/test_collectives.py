@@ -37,3 +37,15 @@ def test_operation_bytes_and_group_from_each_place_that_records_them(tmp_path):
         (None, None, None),
     ]
     assert picked(profile.sql("FROM spans WHERE category = 'kv_transfer'"), "name") == [(frame,)]
+
+
+def test_what_pytorch_asked_for_comes_before_the_name_of_nccls_kernel(tmp_path):
+    trace = Kineto()
+    for at, asked in ((10, "nccl:all_to_all"), (20, "nccl:all_reduce"), (30, "nccl:coalesced")):
+        trace.operator("record_param_comms", at, 8).range(asked, at + 1, 5)
+        trace.kernel("ncclKernel_SendRecv_RING", 100 + at, 1, at=at + 2)
+    trace.operator("c10d::_allgather_base_", 40, 5)
+    trace.kernel("ncclKernel_SendRecv_RING", 140, 1, at=42)
+    kernels = inferprof.open(trace.save(tmp_path / "a.json")).sql("FROM kernels ORDER BY start_ns")
+    operations = [row["operation"] for row in kernels]
+    assert operations == ["all_to_all", "all_reduce", "send_recv", "all_gather"]

@@ -47,18 +47,20 @@ def _host_ns(views: Views, work: DeviceWork, from_ns: Integers, to_ns: Integers)
             FROM spans WHERE rank = {work.device.rank} AND duration_ns > 0
                 AND start_ns < {to_ns.max()} AND start_ns + duration_ns > {from_ns.min()}),
         launching AS (
-            SELECT DISTINCT thread FROM own WHERE id IN (SELECT launch_id {work.query}))
+            SELECT DISTINCT thread FROM own WHERE id IN (SELECT launch_id {work.query})),
+        -- torch_npu's operators queue their launches for another thread.
+        queueing AS (SELECT DISTINCT thread FROM own WHERE starts_with(name, 'Enqueue'))
         SELECT coalesce(name, '') AS name, start_ns, start_ns + duration_ns AS end_ns,
             category IN ('operator', 'api') AS is_call
         FROM own
         WHERE category IN ('operator', 'api', 'stage', 'range', 'kv_transfer')
-            AND (thread IN (FROM launching) OR NOT EXISTS (FROM launching))
+            AND (thread IN (FROM launching UNION FROM queueing) OR NOT EXISTS (FROM launching))
             AND NOT starts_with(name, 'ProfilerStep')
             AND name NOT IN (SELECT name FROM steps WHERE name NOT NULL)
         QUALIFY NOT is_call OR end_ns > coalesce(max(end_ns) OVER (
             PARTITION BY is_call, thread ORDER BY start_ns, duration_ns DESC
             ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), start_ns)
-        ORDER BY is_call, duration_ns DESC, start_ns"""
+        ORDER BY is_call, thread IN (FROM launching), duration_ns DESC, start_ns"""
     )
     path = Coverage(from_ns, to_ns)
     kept = np.flatnonzero(path.between(spans["start_ns"], spans["end_ns"]))

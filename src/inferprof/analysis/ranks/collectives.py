@@ -6,6 +6,7 @@ from inferprof.analysis.kernels.selection import Selection
 from inferprof.capture.notices import Notice, note
 from inferprof.table import Table
 from inferprof.views import Views
+from inferprof.views.ranks.partial import partly_paired
 from inferprof.views.ranks.rows import collective_times, step_shifts
 from inferprof.views.target.model import served_models
 
@@ -43,9 +44,9 @@ def collective_notices(views: Views) -> list[Notice]:
         ): [row for row in rows if row["ranks"] is None],
         (
             "collectives_partly_paired",
-            "Calls whose group is only partly recorded: {:,}. Their transfer includes any waiting "
-            "for the other ranks.",
-        ): [row for row in rows if row["ranks"] and row["ranks"] < (row["group_size"] or 0)],
+            "Calls whose group, or job, is only partly recorded: {:,}. Their transfer includes any "
+            "waiting for the other ranks.",
+        ): partly_paired(views),
         (
             "collectives_unsized",
             "Calls of unknown size: {:,}. Record shapes; or give --model, if steps have tokens.",

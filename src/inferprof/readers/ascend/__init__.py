@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from inferprof.readers import chrome, layouts, sqlite
-from inferprof.readers.ascend import transits
+from inferprof.readers.ascend import peers, transits
 from inferprof.readers.ascend.companions import read_companion
 from inferprof.readers.ascend.header import is_step_times, kernel_header
 from inferprof.readers.base import Part, Source
@@ -77,7 +77,8 @@ def _sources(folder: Path, run: _Run) -> Iterator[Source]:
         for files in (run.tables, run.databases, run.traces)
     )
     info = _info(folder, "profiler_info*") or _info(folder, "device_*/info.json.*")
-    beside = dict.fromkeys(file.path.with_name(transits.FILE_NAME) for file in everything)
+    names = (transits.FILE_NAME, peers.FILE_NAME)
+    beside = dict.fromkeys(file.path.with_name(name) for file in everything for name in names)
     info += tuple(File(path) for path in [folder / _METADATA, *beside] if path.is_file())
     for file in [] if everything else run.step_times:
         yield Source(f"{__name__}.step_times:read", (file,), info)

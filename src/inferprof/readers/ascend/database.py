@@ -8,6 +8,7 @@ from inferprof.capture.step_marks import STEP_RANGE
 from inferprof.errors import InputError
 from inferprof.readers.ascend import describe_rank, tasks
 from inferprof.readers.ascend.header import counter_name
+from inferprof.readers.ascend.peers import note_peers_of_database
 from inferprof.readers.base import Part, Source
 from inferprof.readers.kernels.edges import write_edges
 from inferprof.readers.sqlite import Database, open_database
@@ -44,6 +45,7 @@ def read(source: Source, part: Part) -> None:
     part.format = "Ascend database"
     with open_database(source.files[0], part) as export:
         _copy_tables(export)
+        note_peers_of_database(export, part)
         ranks = (export.first("RANK_DEVICE_MAP", "rankId"), _rank_in_name(source))
         chip, host = export.first("NPU_INFO", "name"), export.first("HOST_INFO", "hostName")
     rank, level = describe_rank(source, part, *ranks)

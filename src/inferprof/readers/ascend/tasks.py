@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from inferprof.readers.ascend import collectives, metadata_of, steps, storing
+from inferprof.readers.ascend.peers import note_peers_of_matrix
 from inferprof.readers.ascend.transits import transit_bytes
 from inferprof.readers.base import LONGEST_KERNEL_NS, Part, Source
 from inferprof.readers.kernels.classes import class_of
@@ -66,6 +67,7 @@ def write_kernels(
     )
     sized = "FROM work"
     if communicates:
+        note_peers_of_matrix(source, part)
         groups = collectives.group_sizes(metadata_of(source, part))
         sized = collectives.with_sizes(part, sized, messages, groups, transit_bytes(source, part))
     labels = part.db.sql(

@@ -26,8 +26,10 @@ _IS_TIMED = "start_ns NOT NULL AND duration_ns >= 0"
 _ARGUMENTS = """'{"Task Type": "VARCHAR", "Model Id": "UBIGINT", "Task Id": "BIGINT",
     "connection_id": "VARCHAR", "count": "BIGINT", "data_type": "VARCHAR",
     "rank_size": "BIGINT"}'"""
-MESSAGES = """SELECT name, start_ns, found.count AS elements, found.data_type AS dtype,
-    found.rank_size AS ranks FROM tracked WHERE prefix(name, 'hcom_')"""
+# A collective's start is rounded to nanoseconds here, and cut off in the kernel table.
+_TABLE_STARTS = "unnest(if(prefix(name, 'hcom_'), [start_ns, start_ns - 1], [start_ns]))"
+MESSAGES = f"""SELECT name, {_TABLE_STARTS} AS start_ns, found.count AS elements,
+    found.data_type AS dtype, found.rank_size AS ranks FROM tracked WHERE prefix(name, 'hcom_')"""
 # A stream's wait is a task of that stream. The timeline does not say which stream it waits for.
 _STREAM_WAITS = """
     SELECT {rank} AS rank, 'stream_wait' AS kind, launch_id AS span_id, start_ns, duration_ns,
@@ -90,10 +92,11 @@ def add_host_side(files: Sequence[File], rank: int, part: Part) -> str:
         return "FROM tasks"
     _write_host_side(part, rank)
     part.execute(
-        """CREATE TABLE launches AS
+        f"""CREATE TABLE launches AS
         SELECT start_ns, min(launch_ns) AS launch_ns, min(launch_id) AS launch_id,
             min(operator_id) AS operator_id
-        FROM launched GROUP BY start_ns"""
+        FROM (SELECT {_TABLE_STARTS} AS start_ns, launch_ns, launch_id, operator_id FROM launched)
+        GROUP BY start_ns"""
     )
     return """FROM (SELECT * EXCLUDE (launch_ns, launch_id, operator_id) FROM tasks)
         LEFT JOIN launches USING (start_ns)"""

@@ -14,7 +14,7 @@ from inferprof.readers.columns.labels import Labels
 from inferprof.readers.columns.rows import Column, Rows, filled, listed, picked, whole_numbers
 from inferprof.readers.gpu.activity import Activity, DeviceWork
 from inferprof.readers.gpu.launches import Launches
-from inferprof.readers.gpu.operators import Descriptions
+from inferprof.readers.gpu.operators import Descriptions, find_launchers
 from inferprof.readers.kernels.collectives import element_bytes, operation_named
 from inferprof.readers.kernels.spans import threads_of
 
@@ -46,7 +46,12 @@ def collective_columns(
     )
     messages = _messages(activity, work.id[rows], hosts)
     tensors = (described.input_shapes, described.input_dtypes)
-    columns: list[Any] = [work.name[rows], described.operator, *tensors, *vars(messages).values()]
+    names = (
+        work.name[rows],
+        described.operator,
+        _ranges_around(activity, launches.launch_id[rows]),
+    )
+    columns: list[Any] = [*names, *tensors, *vars(messages).values()]
     firsts, numbers = distinct(*(getattr(column, "codes", column) for column in columns))
     known = [
         _exchange(*each) for each in zip(*(listed(own[firsts]) for own in columns), strict=True)
@@ -59,6 +64,14 @@ def collective_columns(
         "group_size": picked(whole_numbers(ranks for _, ranks, _ in known), exchange),
         "bytes": filled(work.bytes, picked(whole_numbers(size for *_, size in known), exchange)),
     }
+
+
+def _ranges_around(activity: Activity, launch_ids: Integers) -> Labels:
+    """PyTorch names each call of NCCL in a range, such as `nccl:all_to_all`."""
+    ranges = activity.ranges[activity.ranges.name.match("^nccl:")]
+    calls = activity.calls[np.isin(activity.calls.id, launch_ids) & bool(len(ranges))]
+    ids = picked(find_launchers(ranges, calls), places_of(calls.id, launch_ids))
+    return picked(ranges.name, places_of(ranges.id, ids))
 
 
 def _messages(activity: Activity, kernel_ids: Integers, host_ids: Integers) -> _Messages:
@@ -77,6 +90,7 @@ def _read(args_of: ArgsOf, ids: Integers) -> _Messages:
 def _exchange(
     name: str,
     operator: str | None,
+    around: str | None,
     shapes: str | None,
     dtypes: str | None,
     collective: str | None,
@@ -85,7 +99,9 @@ def _exchange(
     group_size: int | None,
 ) -> tuple[str, int | None, int | None]:
     """Its operation, its group's size and its bytes."""
-    operation = operation_named(collective, name, operator)
+    # NCCL's kernel named SendRecv may run any operation.
+    asked = operator if (operator or "").startswith(("c10d::", "nccl:")) else None
+    operation = operation_named(collective, around, asked, name, operator)
     named = _RANKS_IN_NAME.search(name)
     group_size = group_size or (int(named[1]) if named else None)
     if elements is not None and (each := element_bytes(dtype)):

@@ -72,6 +72,7 @@ class CollectiveTimes(TypedDict):
     count: int
     total_us: float
     transfer_us: float | None
+    wait_us: float | None
     exposed_us: float | None
     stalled_us: float
     bus_bytes: float | None

@@ -40,12 +40,23 @@ def rank_layouts(views: Views) -> dict[int, RankLayout]:
         if len(counts) > 1:
             devices, place = counts[row["instance"]], row["rank"] - firsts[row["instance"]]
         else:
-            devices, place = world_size or ranks[-1]["rank"] + 1, row["rank"]
+            devices, place = world_size or least_ranks(views), row["rank"]
             if len(ranks) > 1 and not (row["world_size"] or row["tp"] or world_size):
                 devices = _at_one_time(views).get(row["rank"], devices)
         # The job's own count comes first: ranks may be missing, or be those of separate runs.
         found[row["rank"]] = _of_rank(views, row, row["world_size"] or devices, place)
     return found
+
+
+@per_capture
+def least_ranks(views: Views) -> int:
+    """Of a job with one server: by its highest recorded rank, or by one that a collective names."""
+    found = views.value(
+        """SELECT max(ranks) FROM (
+            SELECT rank + 1 AS ranks FROM devices UNION ALL SELECT rank + 1 FROM steps
+            UNION ALL SELECT TRY_CAST(value AS INT) FROM metadata WHERE key = 'least_ranks')"""
+    )
+    return int(found or 1)
 
 
 def given_sizes(views: Views) -> dict[str, int]:
@@ -86,10 +97,11 @@ def _of_rank(views: Views, recorded: dict[str, Any], devices: int, place: int) -
         is_sglang = views.metadata.get("framework", "").startswith("SGLang")
         stage = place // (layout.tp * (layout.dp if is_sglang else 1)) % layout.pp
     tp_group = None if assumed or layout.tp == 1 else place // layout.tp
+    is_counted = recorded["world_size"] or _world_size(views)
     sources = [
         *(f"--{name}" for name in given),
         *[recorded["layout_source"] or "the capture"] * bool(shown.keys() - given.keys()),
-        *["the job's number of ranks"] * assumed,
+        *["the job's number of ranks" if is_counted else "the highest rank seen"] * assumed,
         *["steps with no all-reduce"] * by_groups,
     ]
     source = " and ".join(sources)
@@ -152,7 +164,7 @@ def _assumed_notices(views: Views) -> list[Notice]:
         return []
     layout = max(assumed)
     if layout.devices > 1:
-        evidence = f"The job has {layout.devices} ranks"
+        evidence = f"The capture shows {layout.devices} ranks"
     elif views.value("SELECT true FROM kernel_groups WHERE kind = 'communication' LIMIT 1"):
         evidence = "The capture has collectives but shows no other rank"
     else:
