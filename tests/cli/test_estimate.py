@@ -101,3 +101,14 @@ def test_a_folder_without_a_usable_config_exits_2(estimate, tmp_path, text, name
     run = estimate(model=folder)
     assert run.status == 2
     assert named in run.err
+
+
+@pytest.mark.parametrize(("batch", "prompts_a_rank"), [(1, 0.25), (4, 1), (5, 1.25)])
+def test_experts_serve_only_the_requests_that_there_are(estimate, tmp_path, batch, prompts_a_rank):
+    model = toy_model(tmp_path, model_type="mixtral", num_local_experts=16, num_experts_per_tok=2)
+    rows = estimate("--dp", 4, "--ep", 4, "--batch", batch, "--format", "json", model=model).json
+    prefill, decode = (row for row in rows if row["operator"] == "experts_down_proj")
+    # In two layers, a token picks two experts of 4 M weights.
+    assert prefill["flops"] == 2 * prompts_a_rank * 900 * 2 * 2 * 4e6
+    # A token misses an expert with a chance of 7 in 8, and a rank has four of 8 MB.
+    assert decode["moved_bytes"] == pytest.approx(2 * 4 * (1 - (7 / 8) ** batch) * 8e6)

@@ -8,7 +8,7 @@ from typing import Any
 from inferprof.errors import InputError
 from inferprof.limits.chips import Chip
 from inferprof.limits.collectives import Collective, step_collectives
-from inferprof.limits.model.architecture import Batch, Model, Operator, Requests
+from inferprof.limits.model.architecture import Batch, Model, Operator, Requests, served_by
 from inferprof.limits.model.reachable import reachable_us
 from inferprof.table import Table
 
@@ -80,12 +80,17 @@ class Estimate:
         )
 
     def _phase(self, phase: str, batch: Batch, tokens: int) -> Iterator[dict[str, Any]]:
+        """`batch` is the fullest data-parallel group's, and `tokens` are those of all groups."""
+        mean = Batch.of_tokens(tokens / self.stages[0].layout.dp)
         rows = [
             (stage, row)
             for stage in self.stages
             for row in (
-                *(self._computing(each, layers, batch) for each, layers in stage.operators.items()),
-                *map(self._communicating, step_collectives(stage, batch)),
+                *(
+                    self._computing(each, layers, served_by(each, batch, mean))
+                    for each, layers in stage.operators.items()
+                ),
+                *map(self._communicating, step_collectives(stage, batch, mean)),
             )
         ]
         step_us, fits = sum(row["predicted_us"] or 0 for _, row in rows), self.fits
