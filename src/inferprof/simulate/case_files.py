@@ -8,6 +8,7 @@ from typing import Any
 
 from inferprof.errors import InputError
 from inferprof.limits.matmul.cases import MAX_FILE_BYTES, Cases
+from inferprof.simulate import server_columns
 from inferprof.simulate.case import Case
 from inferprof.text.delimited import (
     BLANKS,
@@ -20,8 +21,10 @@ from inferprof.text.delimited import (
 
 MEASURED = ("ttft_ms", "tpot_ms")
 _TYPES = {each.name: each.type for each in fields(Case)}
-_TEXTS = {name for name, kind in _TYPES.items() if kind == str | None}
+_TEXTS = {name for name, kind in _TYPES.items() if kind == str | None} | {*server_columns.WORDS}
 _WHOLE = {name for name, kind in _TYPES.items() if kind in (int, int | None)}
+_WHOLE |= {*server_columns.COUNTS}
+_SERVERS = (*server_columns.COUNTS, *server_columns.SHARES, *server_columns.WORDS)
 _PARALLEL = {"tp": "tensor", "dp": "data", "ep": "expert", "pp": "pipeline"}
 # Left unread, a column under a server's own name would silently give the default.
 _ALIASES = {
@@ -32,7 +35,10 @@ _ALIASES = {
     "kv_cache_dtype": "kv_dtype",
     "weight_dtype": "precision",
 }
-_BY_KEY = {column_key(name): _ALIASES.get(name, name) for name in (*_TYPES, *MEASURED, *_ALIASES)}
+_BY_KEY = {
+    column_key(name): _ALIASES.get(name, name)
+    for name in (*_TYPES, *MEASURED, *_ALIASES, *_SERVERS)
+}
 _TELLING = {"model", "chip", "tp", "concurrency", "rate", "inputlen", "outputlen"}
 _NEEDED = ("model", "chip", "input_len", "output_len")
 _HEAD_CHARACTERS = 2**16
@@ -82,10 +88,15 @@ def parse_case(cells: Mapping[str, str], given: Mapping[str, Any]) -> Case:
     # Spreadsheets write 0 for a pool that is not there.
     absent = (name for name, value in own.items() if value == 0 and name.startswith("prefill_"))
     own |= dict.fromkeys(absent)
-    values = {**given, **{name: value for name, value in own.items() if value is not None}}
+    theirs = {name: _value(name, cells.get(name, "")) for name in _SERVERS}
+    values = server_columns.translated(_filled(theirs), _filled(own), given)
     if empty := [name for name in _NEEDED if name not in values]:
         raise InputError(f"{empty[0]} is empty.")
     return Case(**values)
+
+
+def _filled(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def parse_measured_ms(cells: Mapping[str, str], name: str) -> float | None:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from inferprof.errors import one_of
 
+VLLM_RUNTIME_SHARE = 0.04
+"""Of a device. Its `gpu_memory_utilization` counts this too: 0.92 is a `memory_share` of 0.88."""
 _SPELLINGS = {"tensorrtllm": "trtllm", "vllmascend": "vllm"}
 
 
