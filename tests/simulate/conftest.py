@@ -28,3 +28,22 @@ def ideal(tmp_path):
     path = tmp_path / "ideal.toml"
     path.write_text(tomli_w.dumps({"version": 1, "serving_chips": ["toy"], "serving": serving}))
     return path
+
+
+@pytest.fixture
+def hybrid():
+    """The toy's first layer with a state of 1,000 x 2,000 numbers, 4 MB, in place of attention.
+
+    That layer's projections have 6 M + 2 M weights and not 2.4 M, so all weights take 88.8 MB.
+    """
+    return {
+        "model_type": "qwen3_5_text",
+        "head_dim": 100,
+        "attn_output_gate": False,
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_num_key_heads": 1,
+        "linear_num_value_heads": 1,
+        "linear_key_head_dim": 1000,
+        "linear_value_head_dim": 2000,
+        "linear_conv_kernel_dim": 1,
+    }

@@ -224,3 +224,36 @@ def test_bad_input(cli, toy, flags, changes, message):
     run = cli("predict", *flags(toy | changes))
     assert (run.status, run.out) == (2, "")
     assert message in run.err
+
+
+@pytest.mark.parametrize(("drafts", "fits"), [(0, True), (3, False)])
+def test_each_draft_token_takes_a_recurrent_state(toy, tmp_path, hybrid, drafts, fits):
+    case = toy | {"model": toy_model(tmp_path, **hybrid), "draft_tokens": drafts}
+    request_bytes = (1 + drafts) * 4e6 + 220 * 800
+    assert one(**case, concurrency=1)["kv_bytes"] == pytest.approx(request_bytes, rel=0.002)
+    # 856 MB beside the weights hold 205 requests, or 52.
+    assert one(**case, concurrency=53)["fits"] == fits
+
+
+def test_a_prefix_that_is_not_shared_is_named_where_it_fills_the_cache(toy, ideal):
+    # 867 MB beside the weights hold 5 requests of 160 MB.
+    long = toy | {"input_len": 100_000, "constants": ideal}
+    assert "its own cached prefix" in one(**long, concurrency=8, prefix_hit=0.9)["reason"]
+    assert "prefix" not in one(**long, concurrency=2, prefix_hit=0.9)["reason"]
+    assert "prefix" not in one(**long, concurrency=8)["reason"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "ending"),
+    [
+        ({"rate": 1}, "stalls all groups."),
+        ({"concurrency": 1}, "TTFT may be much shorter."),
+        ({"rate": 1, "prefill_dp": 2}, "TTFT may be much shorter."),
+        ({"concurrency": 2}, None),
+        ({"rate": 1, "prefill_tp": 1}, None),
+    ],
+)
+def test_groups_that_share_experts_and_are_out_of_step(toy, ideal, tmp_path, changes, ending):
+    model = toy_model(tmp_path, model_type="mixtral", num_local_experts=4, num_experts_per_tok=2)
+    reason = one(**toy | {"model": model} | changes, constants=ideal, dp=2, ep=2)["reason"]
+    assert reason.endswith(ending) if ending else reason is None

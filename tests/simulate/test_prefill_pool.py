@@ -98,5 +98,25 @@ def test_long_prompts_are_no_steps_of_the_decode_groups(toy, ideal, monkeypatch)
     monkeypatch.setattr(loads, "MAX_STEPS", 50)
     load = {"input_len": PROMPT, "output_len": ANSWER, "concurrency": 1, "max_step_tokens": 100}
     (row,) = inferprof.predict(**toy | load, constants=ideal, prefill_replicas=1)
-    # The prompt's one step, and the sending of its cache.
-    assert 1e3 * row["predicted_ttft_ms"] == pytest.approx(1013 + 1700 + SENDING_US)
+    # The prompt's ten steps, and the sending of its cache.
+    assert 1e3 * row["predicted_ttft_ms"] == pytest.approx(10 * 1013 + 1700 + SENDING_US)
+
+
+@pytest.mark.parametrize("budget", [300, 7])
+def test_the_chunks_of_a_prompt_attend_to_all_before_them(toy, ideal, monkeypatch, budget):
+    monkeypatch.setattr(Catalogue, "timer", lambda *_: lambda prefill, *_: 100 + prefill.pairs)
+    load = {"input_len": PROMPT, "prefix_hit": 0.2, "concurrency": 1, "max_step_tokens": budget}
+    (row,) = inferprof.predict(**toy | load, constants=ideal, prefill_replicas=1)
+    steps = {300: 3, 7: 115}[budget]
+    pairs = sum(range(201, 1001))
+    assert 1e3 * row["predicted_ttft_ms"] == pytest.approx(100 * steps + pairs + SENDING_US)
+
+
+@pytest.mark.parametrize(("sender", "receiver", "share"), [(2, 1, 1), (1, 2, 1), (2, 2, 0.5)])
+def test_the_cache_moves_at_the_pace_of_the_pool_with_fewer_links(
+    toy, ideal, monkeypatch, sender, receiver, share
+):
+    monkeypatch.setattr(Catalogue, "timer", lambda *_: step_us)
+    load = {"input_len": PROMPT, "concurrency": 1, "prefill_tp": sender, "tp": receiver}
+    (row,) = inferprof.predict(**toy | load, constants=ideal)
+    assert 1e3 * row["predicted_ttft_ms"] == pytest.approx(1013 + 1700 + share * SENDING_US)

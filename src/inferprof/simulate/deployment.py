@@ -1,6 +1,6 @@
 """From a case's names to its models, chip and memory. What many cases share is read once."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from math import inf
 from pathlib import Path
@@ -10,7 +10,7 @@ from inferprof.limits.chips import Chip, load_chip
 from inferprof.limits.dtypes import BITS, parse_dtype
 from inferprof.limits.layout import Layout
 from inferprof.limits.model import Config, Dtypes, Model, read_model
-from inferprof.limits.model.architecture import Linear
+from inferprof.limits.model.architecture import Linear, Scan
 from inferprof.limits.model.precision import Precision
 from inferprof.simulate.case import Case
 from inferprof.simulate.constants import (
@@ -35,6 +35,7 @@ class Replica:
 
     stages: tuple[Model, ...]
     chip: Chip
+    draft_tokens: int = 0
     timers: dict[object, StepTimer] = field(default_factory=dict)
 
     @cached_property
@@ -73,14 +74,23 @@ class Replica:
         operators = (each for stage in self.stages for each in stage.operators)
         return next((o.precision.stored for o in operators if o.module == "attention"), None)
 
+    @property
+    def has_states(self) -> bool:
+        return any(map(_state_bytes, self.stages))
+
     def kv_bytes(self, length: int) -> float:
-        return max(stage.kv_bytes(length) for stage in self.stages)
+        return max(self._held_bytes(stage, length) for stage in self.stages)
+
+    def _held_bytes(self, stage: Model, length: int) -> float:
+        """A recurrent state cannot be wound back, so one is kept for each draft token too."""
+        spare_bytes = self.draft_tokens and self.draft_tokens * _state_bytes(stage)
+        return stage.kv_bytes(length) + spare_bytes
 
     def requests_that_fit(self, length: int, memory_share: float) -> float:
         """On one data-parallel group. It is negative if the weights alone are too large."""
         usable_bytes = memory_share * self.chip.memory_bytes
         return min(
-            (usable_bytes - stage.weight_bytes) / max(stage.kv_bytes(length), 1)
+            (usable_bytes - stage.weight_bytes) / max(self._held_bytes(stage, length), 1)
             for stage in self.stages
         )
 
@@ -91,6 +101,11 @@ class Replica:
         request_tokens = max(whole_bytes / token_bytes - length, 0)
         fitting = self.requests_that_fit(length, memory_share)
         return (fitting * (length + request_tokens) if fitting >= 1 else inf), request_tokens
+
+
+def _state_bytes(stage: Model) -> float:
+    operators = stage.operators.items()
+    return sum(layers * each.state_bytes for each, layers in operators if isinstance(each, Scan))
 
 
 class Catalogue:
@@ -120,7 +135,13 @@ class Catalogue:
 
     def replica(self, case: Case, layout: Layout, kv_dtype: str | None) -> Replica:
         case.require("model", "chip")
-        return self._replica(case.model, case.chip, case.precision, layout, kv_dtype)
+        names = (case.model, case.chip, case.precision)
+        return self._replica(*names, layout, kv_dtype, case.draft_tokens)
+
+    def reader(self, case: Case, kv_dtype: str | None) -> Replica | None:
+        """A replica of the prefill pool, which verifies no draft."""
+        layout = case.prefill_layout
+        return self.replica(replace(case, draft_tokens=0), layout, kv_dtype) if layout else None
 
     def memory_share(self, case: Case, replica: Replica) -> float:
         """Of a device, for the weights and the KV cache."""
@@ -178,12 +199,18 @@ class Catalogue:
         return Config.load(model)
 
     def _read_replica(
-        self, model: str, chip: str, precision: str | None, layout: Layout, kv_dtype: str | None
+        self,
+        model: str,
+        chip: str,
+        precision: str | None,
+        layout: Layout,
+        kv_dtype: str | None,
+        draft_tokens: int,
     ) -> Replica:
         config = self.config(model)
         dtypes = self._dtypes(model, precision)._replace(kv=kv_dtype)
         stages = tuple(read_model(config, layout, dtypes, stage) for stage in range(layout.pp))
-        return Replica(stages, self.chip(chip))
+        return Replica(stages, self.chip(chip), draft_tokens)
 
     def _dtypes(self, model: str, precision: str | None) -> Dtypes:
         if precision is None:

@@ -23,6 +23,11 @@ _FEWEST_TURNS, _ENOUGH_REQUESTS = 3, 120
 _ENOUGH_CLIENTS = 256
 """Of groups that are simulated beside each other."""
 _RANDOM_ARRIVALS, _MOST_RANDOM_ARRIVALS = 600, 4000
+_NEAR_CAPACITY_ARRIVALS = 8000
+_MOST_EXTRA_WORK = 100_000
+"""Steps, or prompts in a pool, for which a load near the capacity is made longer."""
+_SETTLING_ARRIVALS = 20
+"""Over the square of the spare share of the capacity, with which a queue's swings lengthen."""
 _LIFETIMES = 12
 """Random arrivals go on for so many times as long as a request, or the ramps would flatter them."""
 _USUAL_TPOT_S = 0.025
@@ -60,12 +65,12 @@ class Dispatcher:
     prefill_pool: Callable[[float], PrefillPool] | None
     """A new one, whose whole load is so many times the simulated one."""
 
-    def serve(self, arrivals: Sequence[Arrival]) -> list[ServedGroup]:
+    def serve(self, arrivals: Sequence[Arrival], capacity_per_s: float) -> list[ServedGroup]:
         if arrivals:
             flights = self._flights(arrivals, multiple=1)
             return [self._open_loop(flights[at :: self.groups], 1) for at in range(self.groups)]
         if not self.case.concurrency:
-            return [self._at_random()]
+            return [self._at_random(capacity_per_s)]
         fewest, fuller = divmod(self.case.concurrency, self.groups)
         kinds = ((fuller, fewest + 1), (self.groups - fuller, fewest))
         shares = [(groups, clients) for groups, clients in kinds if groups]
@@ -80,12 +85,12 @@ class Dispatcher:
         case, counts = self.case, [clients for _, clients in shares]
         pool = self.prefill_pool and self.prefill_pool((case.concurrency or 0) / sum(counts))
         turns = min(max(_ENOUGH_REQUESTS // max(counts), _FEWEST_TURNS), TURNS)
-        prompt = 0 if pool else case.input_len or 0  # The pool reads a prompt in one step.
-        self._check_size(sum(counts) * turns, prompt, case.output_len or 0)
+        prompt = 0 if pool else case.input_len or 0  # The pool's steps are not simulated.
+        check_size(sum(counts) * turns, prompt, case.output_len or 0, self.policy)
         numbers = count()
 
         def sent(turn: int, now_us: float) -> Flight:
-            flight = Flight(now_us, *_lengths(case, next(numbers)), turn=turn, ready_us=now_us)
+            flight = Flight(now_us, *lengths(case, next(numbers)), turn=turn, ready_us=now_us)
             return pool.read(flight) if pool else flight
 
         def follow(ended: Flight) -> Flight | None:
@@ -101,17 +106,18 @@ class Dispatcher:
         deque(merge(*clocks), maxlen=0)  # always goes on with the group that is furthest behind
         return served
 
-    def _at_random(self) -> ServedGroup:
+    def _at_random(self, capacity_per_s: float) -> ServedGroup:
         """A request's time is first guessed. If it turns out much longer, the load is served again.
 
         That is spared where the cache is already too small, which a longer load does not change.
         """
         assert self.case.rate and self.case.output_len
         rate = self.case.rate / self.groups
+        settling = self._settling_arrivals(self.case.rate / capacity_per_s)
 
         def enough(request_s: float) -> int:
             wanted = max(_LIFETIMES * request_s * rate, _RANDOM_ARRIVALS)
-            return int(min(wanted, _MOST_RANDOM_ARRIVALS))
+            return int(max(min(wanted, _MOST_RANDOM_ARRIVALS), settling))
 
         def served(number: int) -> ServedGroup:
             flights = self._flights(_random_arrivals(self.case, rate, number), multiple=self.groups)
@@ -121,11 +127,18 @@ class Dispatcher:
         more = enough(fmean(f.end_us - f.arrival_us for f in first.scheduler.finished) / 1e6)
         return served(more) if more > 1.5 * number and not first.scheduler.short_of_kv else first
 
+    def _settling_arrivals(self, busy_share: float) -> float:
+        """How many a queue needs to settle, as far as their steps and a pool's prompts allow."""
+        wanted = _SETTLING_ARRIVALS / max(1 - busy_share, 1e-3) ** 2
+        steps = _steps(self.case.input_len or 0, self.case.output_len or 0, self.policy)
+        pooled = self.groups if self.prefill_pool else 1
+        return min(wanted, _NEAR_CAPACITY_ARRIVALS, _MOST_EXTRA_WORK / max(steps, pooled))
+
     def _flights(self, arrivals: Sequence[Arrival], multiple: int) -> list[Flight]:
         """As they come out of the prefill pool, if there is one."""
         hit = self.case.prefix_hit
         _, prompts, answers, _ = map(fmean, zip(*arrivals, strict=True))
-        self._check_size(len(arrivals), prompts, answers)
+        check_size(len(arrivals), prompts, answers, self.policy)
         flights = [
             Flight(1e3 * ms, prompt, answer, max(cached, int(hit * prompt)), ready_us=1e3 * ms)
             for ms, prompt, answer, cached in arrivals
@@ -137,12 +150,18 @@ class Dispatcher:
         scheduler.serve(flights)
         return ServedGroup(scheduler, groups)
 
-    def _check_size(self, requests: int, prompt: float, answer: float) -> None:
-        if requests * (prompt / self.policy.max_step_tokens + answer / 1024) > MAX_STEPS:
-            raise InputError(
-                f"This load takes over {MAX_STEPS:,} simulated steps. "
-                "Use fewer or shorter requests, or a larger --max-step-tokens."
-            )
+
+def _steps(prompt: float, answer: float, policy: Policy) -> float:
+    """That are simulated for one request."""
+    return prompt / policy.max_step_tokens + answer / 1024
+
+
+def check_size(requests: int, prompt: float, answer: float, policy: Policy) -> None:
+    if requests * _steps(prompt, answer, policy) > MAX_STEPS:
+        raise InputError(
+            f"This load takes over {MAX_STEPS:,} simulated steps. "
+            "Use fewer or shorter requests, or a larger --max-step-tokens."
+        )
 
 
 def _split(groups: int, clients: int, part: float) -> list[tuple[int, int]]:
@@ -151,7 +170,7 @@ def _split(groups: int, clients: int, part: float) -> list[tuple[int, int]]:
     return [(len(range(at, groups, simulated)), clients) for at in range(simulated)]
 
 
-def _lengths(case: Case, number: int) -> tuple[int, int, int]:
+def lengths(case: Case, number: int) -> tuple[int, int, int]:
     """In, out and cached. Answers follow an even sequence, so that a few cover their range."""
     assert case.input_len and case.output_len
     spread = OUTPUT_SPREAD * (2 * ((0.5 + number * _GOLDEN_RATIO) % 1) - 1)
@@ -164,4 +183,4 @@ def _random_arrivals(case: Case, rate: float, number: int) -> list[Arrival]:
     gaps = [generator.expovariate(1) for _ in range(number)]
     scale_ms = 1e3 * number / rate / sum(gaps)
     starts_ms = (start * scale_ms for start in accumulate(gaps))
-    return [Arrival(start_ms, *_lengths(case, at)) for at, start_ms in enumerate(starts_ms)]
+    return [Arrival(start_ms, *lengths(case, at)) for at, start_ms in enumerate(starts_ms)]

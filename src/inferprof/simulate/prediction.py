@@ -9,6 +9,7 @@ import numpy as np
 
 from inferprof.limits.chips import Chip
 from inferprof.limits.model import Batch, Requests
+from inferprof.simulate.capacity import STEADY_SHARE
 from inferprof.simulate.constants import Constants, Fitted, is_nvidia
 from inferprof.simulate.deployment import Catalogue
 from inferprof.simulate.latencies import Latencies, joined, latencies, percentile, typical_steps
@@ -18,7 +19,8 @@ from inferprof.simulate.terms import HOST, LIMIT, total_us
 _PERCENTILES = (50, 90, 99)
 _WIDER = {"same maker": 1.3, "other maker": 2.5}
 """How much wider the interval is, in logarithms, on a chip with no measured run. A judgement."""
-_KEPT_UP_SHARE = 0.9
+_FULL_SHARE = 0.85
+"""Of the KV cache. From there on, it is what limits the batch."""
 _COLLECTIVES = ("all_reduce", "communication", "dispatch", "combine", "waiting")
 
 
@@ -71,7 +73,7 @@ def prediction(simulation: Simulation, catalogue: Catalogue) -> Prediction:
     tokens_per_s = _tokens_per_s(simulation, parts)
     ttfts = [percentile(times.weights, times.ttft_us, p / 100) / 1e3 for p in _PERCENTILES]
     tpots = [tpot_ms and percentile(weights, tpots_us, p / 100) / 1e3 for p in _PERCENTILES]
-    notes = dict.fromkeys((*simulation.notes, *_notes(simulation, tokens_per_s), *doubt))
+    notes = dict.fromkeys((*simulation.notes, *_notes(simulation), *doubt))
     return Prediction(
         devices=case.devices,
         fits=simulation.fits and not simulation.lacks_room,
@@ -111,13 +113,10 @@ def _tokens_per_s(simulation: Simulation, parts: Sequence[Latencies]) -> float:
             / own.mean(own.ttft_us + own.decoding_us)
             for served, own in zip(simulation.served, parts, strict=True)
         )
-    ends_per_s = 1e6 * len(flights) / max(flights[-1].end_us - flights[0].end_us, 1)
-    return parts[0].mean(parts[0].output_tokens) * min(
-        case.rate or 0, simulation.groups * ends_per_s
-    )
+    return (case.output_len or 0) * min(case.rate or 0, simulation.capacity_per_s)
 
 
-def _notes(simulation: Simulation, tokens_per_s: float) -> Iterator[str]:
+def _notes(simulation: Simulation) -> Iterator[str]:
     case, model = simulation.case, simulation.replica.stages[0]
     if simulation.lacks_room:
         most = max(int(simulation.held_requests), 1) * simulation.groups
@@ -125,9 +124,9 @@ def _notes(simulation: Simulation, tokens_per_s: float) -> Iterator[str]:
     elif any(each.scheduler.short_of_slots for each in simulation.served):
         places = case.max_batch_size or simulation.policy.max_batch_size * simulation.batches
         yield f"Requests wait for one of {places:,} places in the batch."
-    if case.rate and tokens_per_s < _KEPT_UP_SHARE * case.rate * (case.output_len or 0):
-        served = tokens_per_s / (case.output_len or 1)
-        yield f"It serves only {served:,.3g} requests a second, so TTFT grows without end."
+    yield from _prefix_note(simulation)
+    yield from _capacity_note(simulation)
+    yield from _groups_note(simulation)
     if model.context_tokens and simulation.length > model.context_tokens:
         yield f"Requests are longer than the model's context of {model.context_tokens:,} tokens."
     if model.layout.devices > 1 and simulation.replica.chip.link_gb_per_s is None:
@@ -136,6 +135,42 @@ def _notes(simulation: Simulation, tokens_per_s: float) -> Iterator[str]:
         yield f"The chip cannot multiply in {dtype}, so the weights are only stored in it."
     if model.judged_by_fields:
         yield "The model's family is not a known one, so it was read by its fields."
+
+
+def _prefix_note(simulation: Simulation) -> Iterator[str]:
+    hits = simulation.case.prefix_hit or any(each.cached_tokens for each in simulation.arrivals)
+    peak_tokens = max(each.scheduler.peak_kv_tokens for each in simulation.served)
+    full = peak_tokens > _FULL_SHARE * simulation.policy.kv_tokens
+    if hits and (full or simulation.lacks_room or not simulation.fits):
+        yield "Each request is taken to hold its own cached prefix. If they share one, more fit."
+
+
+def _capacity_note(simulation: Simulation) -> Iterator[str]:
+    rate, capacity = simulation.case.rate or 0, simulation.capacity_per_s
+    served = f"{capacity:,.0f}" if capacity >= 1000 else f"{capacity:.3g}"
+    if rate >= capacity:
+        yield f"It serves only {served} requests a second, so TTFT grows without end."
+    elif rate > STEADY_SHARE * capacity:
+        yield (
+            f"The rate is over {STEADY_SHARE:.0%} of the {served} requests a second that it can "
+            "serve, so under a lasting load TTFT may be much longer."
+        )
+
+
+def _groups_note(simulation: Simulation) -> Iterator[str]:
+    """The cost of a group's step is that of all groups taking the same step."""
+    case, reader = simulation.case, simulation.prefill_replica or simulation.replica
+    layout = reader.layout
+    replicas = (case.prefill_replicas or 1) if simulation.prefill_replica else case.replicas
+    in_step = not simulation.arrivals and (case.concurrency or 0) >= layout.dp * replicas
+    if layout.dp == 1 or not reader.has_experts or in_step:
+        return
+    stalls = not (simulation.prefill_replica or case.concurrency)
+    yield (
+        "The data-parallel groups are costed as if all read their prompts in the same steps. "
+        "Under this load they do not, so TTFT may be much shorter"
+        + (", and TPOT much longer, as each prompt stalls all groups." if stalls else ".")
+    )
 
 
 def _widening(chip: Chip, fitted: Fitted) -> tuple[float, list[str]]:

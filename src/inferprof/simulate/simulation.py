@@ -7,11 +7,13 @@ from math import ceil, gcd, inf
 from typing import Any
 
 from inferprof.errors import InputError
+from inferprof.simulate.capacity import saturated_per_s
 from inferprof.simulate.case import Arrival, Case
 from inferprof.simulate.deployment import Catalogue, Replica
 from inferprof.simulate.loads import Dispatcher, ServedGroup, batches_in_flight
 from inferprof.simulate.prefill_pool import PrefillPool
 from inferprof.simulate.scheduler import Policy
+from inferprof.simulate.server_limits import split_blocks
 
 AS_IF_ROOM = "; this is as if there were room."
 
@@ -33,6 +35,8 @@ class Simulation:
     """Those of a capture."""
     length: int
     """Of the longest request."""
+    capacity_per_s: float
+    """The requests that the whole deployment can end. It may be infinite if no rate comes near."""
 
     @property
     def groups(self) -> int:
@@ -58,6 +62,19 @@ class Simulation:
 
 
 def simulate(case: Case, catalogue: Catalogue, arrivals: Sequence[Arrival] = ()) -> Simulation:
+    simulation, dispatcher = _set_up(case, catalogue, arrivals)
+    simulation.served = dispatcher.serve(arrivals, simulation.capacity_per_s)
+    return simulation
+
+
+def capacity_per_s(case: Case, catalogue: Catalogue) -> float:
+    """That of the case's `Simulation`, without serving its load."""
+    return _set_up(case, catalogue, ())[0].capacity_per_s
+
+
+def _set_up(
+    case: Case, catalogue: Catalogue, arrivals: Sequence[Arrival]
+) -> tuple[Simulation, Dispatcher]:
     case.require("model", "chip", *(() if arrivals else ("input_len", "output_len")))
     if not (arrivals or case.concurrency or case.rate):
         raise InputError("The load is missing. Give --concurrency, --rate or --requests.")
@@ -84,17 +101,23 @@ def simulate(case: Case, catalogue: Catalogue, arrivals: Sequence[Arrival] = ())
         draft_tokens=case.draft_tokens,
         tokens_per_decode=case.tokens_per_decode,
     )
-    reader = None
-    if case.prefill_layout:
-        reader = catalogue.replica(case, case.prefill_layout, replica.kv_dtype)
+    reader = catalogue.reader(case, replica.kv_dtype)
     for each in filter(None, (replica, reader)):
         notes += _too_large(each, length, catalogue.memory_share(case, each))
+        changes += filter(None, [split_blocks(case, each, catalogue)])
     timer = catalogue.timer(replica, case, case.draft_tokens)
-    pool = partial(PrefillPool, reader, case, catalogue) if reader else None
+    pool = partial(PrefillPool, reader, replica, case, catalogue) if reader else None
     groups = min(pipelines * batches, at_once or pipelines * batches)
-    served = Dispatcher(case, policy, timer, groups, pool).serve(arrivals)
-    return Simulation(
-        case, replica, reader, policy, served, batches, not notes, notes + changes, arrivals, length
+    capacity = inf
+    if case.rate and not arrivals:
+        capacity = groups * saturated_per_s(case, policy, timer, case.rate / groups)
+        capacity = min(capacity, pool(1).capacity_per_s(case)) if pool else capacity
+    fits, notes = not notes, notes + changes
+    return (
+        Simulation(
+            case, replica, reader, policy, [], batches, fits, notes, arrivals, length, capacity
+        ),
+        Dispatcher(case, policy, timer, groups, pool),
     )
 
 

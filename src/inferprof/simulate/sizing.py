@@ -7,12 +7,14 @@ from math import ceil, gcd, sqrt
 from typing import NamedTuple
 
 from inferprof.errors import InputError
-from inferprof.limits.layout import Layout
+from inferprof.limits.layout import MAX_DEVICES, Layout
 from inferprof.limits.model import Requests
+from inferprof.simulate.capacity import STEADY_SHARE
 from inferprof.simulate.case import MAX_CLIENTS, Case
 from inferprof.simulate.deployment import Catalogue
 from inferprof.simulate.prediction import Prediction, prediction
-from inferprof.simulate.simulation import AS_IF_ROOM, simulate
+from inferprof.simulate.server_limits import split_blocks
+from inferprof.simulate.simulation import AS_IF_ROOM, capacity_per_s, simulate
 
 _TP_SIZES, _DP_SIZES = (1, 2, 4, 8, 16), (2, 4, 8, 16, 32, 64)
 _CLOSE_ENOUGH = 1.12
@@ -22,8 +24,6 @@ _REFINED = 2
 """How many of a chip's best layouts are also tried with shorter steps and a prefill pool."""
 _SHORT_STEP_TOKENS = 2048
 _TRIES = 5
-_KEPT_UP_SHARE = 0.97
-"""Of an arrival rate. Under it, requests pile up for as long as the load lasts."""
 
 
 class Tried(NamedTuple):
@@ -39,12 +39,15 @@ class Search:
     max_devices: int
     misses: list[Tried] = field(default_factory=list)
     """Deployments that miss the target with one client in each group."""
-    too_large: list[Tried] = field(default_factory=list)
-    """Those that meet it, but for this load only with more than `max_devices`."""
+    _units: list[list[Tried]] = field(default_factory=list)
+    """For each chip, those that meet it, at their fullest."""
+    _refusal: str = ""
+    _load: Case = field(default_factory=Case)
 
     def deployments(self, asked: Sequence[Case]) -> list[Tried]:
         """`asked` has a case for each chip and precision, with the load and any fixed settings."""
         found: list[Tried] = []
+        self._load = asked[0]
         for chip in dict.fromkeys(case.chip for case in asked):
             units = [
                 unit
@@ -56,17 +59,14 @@ class Search:
             units.sort(key=lambda unit: -unit.predicted["tokens_per_s_per_device"])
             others = [other for unit in units[:_REFINED] for other in self._variants(unit, units)]
             units += filter(None, map(self._fullest, others))
-            loaded = list(filter(None, (self._for_load(unit, asked[0]) for unit in units)))
-            loaded.sort(key=lambda each: each.case.devices)
-            found += (*map(self._fewest, loaded[:_REFINED]), *loaded[_REFINED:])
+            self._units.append(units)
+            found += self._loaded(units, self.max_devices)
         return found
 
     def meets(self, tried: Tried) -> bool:
-        case, predicted = tried
-        asked_per_s = (case.rate or 0) * (case.output_len or 0)
+        predicted = tried.predicted
         return (
             predicted["fits"]
-            and predicted["output_tokens_per_s"] >= _KEPT_UP_SHARE * asked_per_s
             and predicted["predicted_ttft_ms"] <= self.ttft_ms
             and (predicted["predicted_tpot_ms"] or 0) <= self.tpot_ms
         )
@@ -94,8 +94,11 @@ class Search:
         roomy = [each for each in allowed if needed <= each.devices <= max(16 * needed, 8)]
         for layout in roomy or [max(allowed, key=lambda each: each.devices)]:
             with suppress(InputError):  # this model cannot be divided so
-                self.catalogue.replica(case, layout, case.kv_dtype)
-                yield replace(case, **layout._asdict())
+                replica = self.catalogue.replica(case, layout, case.kv_dtype)
+                if refusal := split_blocks(case, replica, self.catalogue):
+                    self._refusal = refusal
+                else:
+                    yield replace(case, **layout._asdict())
 
     def _fullest(self, case: Case) -> Tried | None:
         """The deployment with about the most clients that meets the target."""
@@ -148,38 +151,63 @@ class Search:
         step_us = timer(Requests.alike(together, together * prompt, together * prompt), 0, 0)
         return 1e6 * together * case.dp * case.pp / step_us
 
-    def _for_load(self, unit: Tried, load: Case) -> Tried | None:
-        """As many copies of the deployment as the load needs."""
-        if not (load.concurrency or load.rate):
-            return unit
-        served_per_s = unit.predicted["output_tokens_per_s"] / (load.output_len or 1)
-        clients = unit.case.concurrency or 1
-        needed = load.rate / served_per_s if load.rate else (load.concurrency or 1) / clients
+    def _loaded(self, units: Sequence[Tried], most_devices: int) -> list[Tried]:
+        """Those that carry the load, each with as many copies as that takes."""
+        if not (self._load.concurrency or self._load.rate):
+            return list(units)
+        found = {unit.case: self._for_load(unit, most_devices) for unit in units}
+        if self._load.rate:
+            # Only a layout that can have as few devices as the best so far is searched further.
+            most_devices = min([most_devices, *(e.case.devices for e in found.values() if e)])
+            for case, known in found.items():
+                below = min(most_devices, known.case.devices - 1) if known else most_devices
+                if fewest := self._fewest(case, below):
+                    found[case], most_devices = fewest, fewest.case.devices
+        return sorted(filter(None, found.values()), key=lambda each: each.case.devices)
+
+    def _copies_needed(self, unit: Tried) -> float:
+        """By the clients that it held, or the requests that it ended for them."""
+        load = self._load
+        if load.rate:
+            return load.rate * (load.output_len or 1) / unit.predicted["output_tokens_per_s"]
+        return (load.concurrency or 1) / (unit.case.concurrency or 1)
+
+    def _strain(self, case: Case) -> float:
+        """Its rate over the highest that it keeps up with. A short load hides a strain over 1."""
+        return case.rate / STEADY_SHARE / capacity_per_s(case, self.catalogue) if case.rate else 0
+
+    def _for_load(self, unit: Tried, most_devices: int) -> Tried | None:
+        """With the batch limit that keeps it within the target."""
+        needed = self._copies_needed(unit)
+        loaded = replace(unit.case, concurrency=self._load.concurrency, rate=self._load.rate)
         # A copy may hold a few more clients than the search for its fullest found.
-        copies = ceil(needed if load.rate else needed / _CLOSE_ENOUGH)
-        loaded = replace(unit.case, concurrency=load.concurrency, rate=load.rate)
+        copies = ceil(needed if loaded.rate else needed / _CLOSE_ENOUGH)
         for _ in range(_TRIES):
-            if copies * unit.case.devices > self.max_devices:
-                devices = max(copies, ceil(needed)) * unit.case.devices
-                self.too_large.append(Tried(unit.case, {**unit.predicted, "devices": devices}))
+            if copies * loaded.devices > most_devices:
                 return None
-            if self.meets(tried := self._try(_copied(loaded, copies))):
+            strain = self._strain(case := _copied(loaded, copies))
+            if strain <= 1 and self.meets(tried := self._try(case)):
                 return tried
-            copies = max(copies + 1, ceil(needed), round(1.1 * copies))
+            more = ceil(strain * copies) if strain > 1 else round(1.1 * copies)
+            copies = max(copies + 1, ceil(needed), more)
         return None
 
-    def _fewest(self, best: Tried) -> Tried:
+    def _fewest(self, unit: Case, most_devices: int) -> Tried | None:
         """Random arrivals may need fewer copies than clients that start together suggest."""
-        case = best.case
-        if not case.rate:
-            return best
-        high = gcd(case.replicas, case.prefill_replicas or 0)
-        readers = case.prefill_replicas and case.prefill_replicas // high
-        one = replace(case, replicas=case.replicas // high, prefill_replicas=readers)
-        low, copies = high // 2 - 1, high - 1
-        while copies > max(low, 0):
-            tried = self._try(_copied(replace(one, max_batch_size=None), copies))
-            if self.meets(tried):
+        common = gcd(unit.replicas, unit.prefill_replicas or 0)
+        one = replace(
+            unit,
+            replicas=unit.replicas // common,
+            prefill_replicas=unit.prefill_replicas and unit.prefill_replicas // common,
+            max_batch_size=None,
+            concurrency=None,
+            rate=self._load.rate,
+        )
+        best, copies = None, most_devices // one.devices
+        low, high = 0, copies + 1
+        while copies > low:
+            case = _copied(one, copies)
+            if self._strain(case) <= 1 and self.meets(tried := self._try(case)):
                 best, high = tried, copies
             else:
                 low = copies
@@ -188,13 +216,18 @@ class Search:
 
     def obstacle(self) -> str:
         """Which limit is in the way, when no deployment was found."""
-        if self.too_large:
-            fewest = min(each.predicted["devices"] for each in self.too_large)
+        if units := [unit for each in self._units for unit in each]:
+            enough = (each for own in self._units for each in self._loaded(own, MAX_DEVICES))
+            guess = min(ceil(self._copies_needed(unit)) * unit.case.devices for unit in units)
+            fewest = min((each.case.devices for each in enough), default=guess)
+            if fewest <= self.max_devices:
+                return "The target is met for a few clients, but by no deployment at this load."
             return f"--max-devices is in the way: this load needs about {fewest:,} devices."
         fitting = [each for each in self.misses if each.predicted["fits"]]
         if not fitting:
             reason = self.misses[-1].predicted["reason"] if self.misses else None
             why = (reason or "").replace(AS_IF_ROOM, ".")
+            why = f"{why} {self._refusal}".strip()
             return f"Memory is in the way, with --max-devices {self.max_devices}. {why}".strip()
         found = []
         for name, target_ms in (("ttft", self.ttft_ms), ("tpot", self.tpot_ms)):
