@@ -97,6 +97,6 @@ def test_launch_flags_carry_the_load_and_leave_the_prefill_pool_its_places():
     prefill, decode = vllm.split("; ")
     assert "--max-num-seqs 1024 " in prefill
     assert "--max-num-seqs 4 " in decode
-    assert "--gpu-memory-utilization 0.95" in decode
+    assert "--gpu-memory-utilization 0.99" in decode  # with the 4% that vLLM itself needs
     assert '"kv_role":"kv_producer"' in prefill and '"kv_role":"kv_consumer"' in decode
     assert "maxPrefillTokens=9000 maxInputTokenLen=9000 maxIterTimes=17 maxSeqLen=9017" in mindie

@@ -14,7 +14,7 @@ from inferprof.simulate import case_files
 from inferprof.simulate.case import Arrival, Case
 from inferprof.simulate.constants import read_fitted
 from inferprof.simulate.deployment import Catalogue
-from inferprof.simulate.launch import launch
+from inferprof.simulate.launch import launch_with_notes
 from inferprof.simulate.prediction import ModuleStep, Prediction, explanation, prediction
 from inferprof.simulate.simulation import simulate
 from inferprof.simulate.sizing import Search, Tried
@@ -198,14 +198,14 @@ def _deployment(tried: Tried, prices: Mapping[str, float], catalogue: Catalogue)
     predicted = tried.predicted
     case = replace(tried.case, kv_dtype=predicted["served_kv_dtype"])
     per_hour = prices.get(case.chip or "")
-    replica = catalogue.replica(case, case.layout, case.kv_dtype)
-    quantises = case.precision != catalogue.own_precision(case.model or "")
+    launch, notes = launch_with_notes(case, catalogue)
     return {
         **asdict(case),
         **predicted,
+        "reason": " ".join(filter(None, (predicted["reason"], *notes))) or None,
         "cost_per_million_tokens": per_hour
         and per_hour / 3600 * 1e6 / predicted["tokens_per_s_per_device"],
-        "launch": launch(case, catalogue.framework(case), quantises, replica.has_experts),
+        "launch": launch,
     }
 
 

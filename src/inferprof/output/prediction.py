@@ -63,7 +63,9 @@ def frontier(rows: Sequence[Fields], top: int | None) -> Iterator[str]:
     if len(shown) < len(rows):
         yield f"\n{len(rows) - len(shown)} more meet the target; --top -1 shows all."
     for reason in dict.fromkeys(row["reason"] for row in shown if row["reason"]):
-        yield from wrapped(reason, width, hanging=0)
+        numbers = [str(at) for at, row in enumerate(shown, start=1) if row["reason"] == reason]
+        which = "" if len(numbers) == len(shown) else f"For {', '.join(numbers)}: "
+        yield from wrapped(which + reason, width, hanging=0)
 
 
 def _layout(row: Fields) -> str:
