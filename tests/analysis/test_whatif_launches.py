@@ -11,13 +11,14 @@ KERNELS = [kernel for _, kernel in numbered([DENSE] * 2)]
 ATTENTION_US, SAMPLING_US = 2 * 20, 8
 
 
-def profile_of(path, *, apart=200, slower=None, waits_for=(), by=None, **target):
+def profile_of(path, *, apart=200, slower=None, waits_for=(), by=None, runs=None, **target):
     """A host and a device that follow their own rules, so that a rerun is the right answer.
 
-    The host launches every `apart`, and goes on 30 after a kernel that it waits for.
+    The host launches every `apart`, and goes on 30 after a kernel that it waits for. `runs` has
+    each step's batch and its own `apart`.
     """
     trace, host, device = Kineto(), 1000, 0
-    for _ in range(4):
+    for batch, apart_us in runs or [(4, apart)] * 4:
         began = host
         for name, module, length in KERNELS:
             length *= (slower or {}).get(module, 1)
@@ -28,8 +29,8 @@ def profile_of(path, *, apart=200, slower=None, waits_for=(), by=None, **target)
                 trace.event("cuda_runtime", by or "cudaStreamSynchronize", host + 2, device - host)
                 host = device + 30
             else:
-                host += apart
-        trace.range(step_name(contexts=[4000] * 4), began - 1, host - began - 10)
+                host += apart_us
+        trace.range(step_name(contexts=[4000] * batch), began - 1, host - began - 10)
     return inferprof.open(trace.save(path), **target)
 
 
@@ -87,3 +88,36 @@ def test_a_longer_context_fills_the_gaps_first(tmp_path):
     rows = {row["module"]: row for row in inferprof.whatif(profile, {"context": 16_000})}
     assert rows["attention"]["predicted_us"] > 1.2 * ATTENTION_US
     assert rows[None]["predicted_us"] == pytest.approx(rows[None]["measured_us"])
+
+
+@pytest.mark.parametrize("module", ["embedding", "o_proj", "lm_head"])
+def test_a_slower_kernel_fills_only_the_gaps_that_follow_it(tmp_path, module):
+    times = 30
+    profile = profile_of(tmp_path / "trace.json")
+    rerun = profile_of(tmp_path / "rerun.json", slower={module: times})
+    predicted_us = step_us(profile, {f"speedup.{module}": 1 / times})
+    assert predicted_us == pytest.approx(step_us(rerun), rel=0.02)
+
+
+def test_steps_that_the_host_is_ahead_of_are_told_from_the_others(tmp_path):
+    (chip := tmp_path / "chip.toml").write_text(CHIP)
+    runs = [(64, 200)] * 4 + [(4, 2)] * 4
+    profile = profile_of(tmp_path / "a.json", runs=runs, model=toy_model(tmp_path), chip=chip)
+    for batch, saved_us in ((4, 2 * 80 / 2), (64, 0)):
+        quicker_us = step_us(profile, {"batch": batch, "speedup.gate_up_proj": 2})
+        assert step_us(profile, {"batch": batch}) - quicker_us == pytest.approx(saved_us, abs=1e-6)
+
+
+def test_launches_that_block_hide_nothing(tmp_path):
+    trace, now = Kineto(), 1000
+    for step in range(4):
+        began = now
+        for at, (name, _, length) in enumerate(KERNELS):
+            call = 1 + step * len(KERNELS) + at
+            trace.event("cuda_runtime", "cudaLaunchKernel", now, length + 8, correlation=call)
+            trace.kernel(name, now + 5, length, by=call)
+            now += length + 30
+        trace.range(step_name(contexts=[4000] * 4), began - 1, now - began - 10)
+    profile = inferprof.open(trace.save(tmp_path / "trace.json"))
+    saved_us = step_us(profile) - step_us(profile, {"speedup.attention": 2})
+    assert saved_us == pytest.approx(ATTENTION_US / 2)

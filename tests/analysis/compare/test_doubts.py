@@ -15,9 +15,9 @@ def step_row(cli, old, new):
     )
 
 
-def write_losing(path, lost, gemm_us=100, gap_us=20):
+def write_losing(path, lost, gemm_us=100, gap_us=20, rank=None):
     """Ten steps of three kernels, of which the steps in `lost` lack the second."""
-    trace, now = Kineto(), 1000
+    trace, now = Kineto(rank), 1000
     for step in range(10):
         trace.range(step_name(contexts=[100] * 4), now - 1, 3 * gemm_us)
         for kernel in range(3):
@@ -40,6 +40,14 @@ def test_a_step_that_lost_kernels_hides_no_slowdown_of_the_others(tmp_path, cli,
     assert (row["name"], row["diff_us"]) == ("step time", pytest.approx(diff_us))
     assert "0 in the baseline, 2 in the capture" in row["note"]
     assert cli("compare", *paths, *GATE).status == 1
+
+
+def test_a_rank_that_lost_most_steps_leaves_them_to_the_others(tmp_path, cli):
+    for rank, lost in enumerate(([], range(2, 10))):
+        write_losing(tmp_path / f"old/{rank}.json", [], rank=rank)
+        write_losing(tmp_path / f"new/{rank}.json", lost, gemm_us=120, rank=rank)
+    row = step_row(cli, tmp_path / "old", tmp_path / "new")
+    assert (row["compare_samples"], row["diff_us"]) == (10, pytest.approx(3 * 20))
 
 
 def test_busy_time_alone_passes_no_gate(tmp_path, cli):
@@ -78,13 +86,13 @@ def test_a_rise_in_failures_passes_no_gate(tmp_path, cli):
     assert cli("compare", new, old, *GATE).status == 0
 
 
-def write_model(path, context, attention=1, rest=1, batch=4):
+def write_model(path, context, attention=1, rest=1, batch=4, steps=10):
     """Of a step's 529 us, attention has 40 and the KV cache 4."""
     step = [
         (layer, (name, module, us * (attention if module == "attention" else rest)))
         for layer, (name, module, us) in numbered([DENSE] * 2)
     ]
-    return write_replays(path, [step] * 10, step_name(contexts=[context] * batch))
+    return write_replays(path, [step] * steps, step_name(contexts=[context] * batch))
 
 
 @pytest.mark.parametrize(
@@ -102,6 +110,12 @@ def test_other_contexts_neither_make_a_slowdown_nor_hide_one(
     paths = write_model(tmp_path / "a.json", *old), write_model(tmp_path / "b.json", *new)
     assert step_row(cli, *paths)["context_us"] == pytest.approx(context_us)
     assert cli("compare", *paths, *GATE).status == status
+
+
+def test_a_lone_step_whose_context_explains_its_rise_fails_no_gate(tmp_path, cli):
+    old = write_model(tmp_path / "a.json", 100, steps=1)
+    new = write_model(tmp_path / "b.json", 2000, attention=20, steps=1)
+    assert cli("compare", old, new, *GATE).status == 3
 
 
 def test_other_ranks_are_named(tmp_path, cli):

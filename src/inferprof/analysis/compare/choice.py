@@ -11,6 +11,7 @@ from inferprof.capture.intervals import Integers
 
 STEP_TIME, BUSY_TIME = "step time", "busy time"
 _TIME_COLUMNS = {STEP_TIME: "duration_us", BUSY_TIME: "busy_us"}
+_ENOUGH_STEPS = 8
 
 
 class Side:
@@ -52,17 +53,22 @@ def choose(old: Side, in_old: Integers, new: Side, in_new: Integers) -> Choice:
     # With many ranks, most steps may be blind on one of them.
     for blind in zip(*(side.samples.blind() for side, _ in sides), strict=True):
         lost = [rows[own[rows]] for (_, rows), own in zip(sides, blind, strict=True)]
-        kept = [
-            (side, np.setdiff1d(rows, own)) for (side, rows), own in zip(sides, lost, strict=True)
-        ]
         if all(
-            len(own) >= min(2, len(rows)) for (_, own), (_, rows) in zip(kept, sides, strict=True)
+            _leaves_enough(len(rows), len(own)) for (_, rows), own in zip(sides, lost, strict=True)
         ):
+            kept = [
+                (side, np.setdiff1d(rows, own))
+                for (side, rows), own in zip(sides, lost, strict=True)
+            ]
             return _chosen(STEP_TIME, *kept)._replace(blind=lost[1], blind_in_baseline=len(lost[0]))
     timed = [(side, rows[~np.isnan(side.time_us(BUSY_TIME)[rows])]) for side, rows in sides]
     if all(len(rows) for _, rows in timed):
         return _chosen(BUSY_TIME, *timed)
     return _chosen(STEP_TIME, *sides)
+
+
+def _leaves_enough(steps: int, lost: int) -> bool:
+    return not lost or steps - lost >= max(min(steps / 2, _ENOUGH_STEPS), 2)
 
 
 def _chosen(measure: str, *sides: tuple[Side, Integers]) -> Choice:

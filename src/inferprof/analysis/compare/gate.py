@@ -59,7 +59,8 @@ def gate(rows: Sequence[Comparison], percent: float) -> Outcome:
     lone = [row for row in judged if row not in sampled and is_over(row)]
     large = [row for row in lone if (row["diff_share"] or 0) >= _UNMISTAKABLE_SHARE]
     # Beside better evidence, a lone step must be known to have done the same work.
-    regressions += [row for row in large if not (sampled and _may_differ_in_work(row))]
+    large = [row for row in large if not (sampled and _may_differ_in_work(row))]
+    regressions += [row for row in large if not turns_on_contexts(row)]
     if lone and not sampled and not regressions:
         refusal = (
             f"--fail-over cannot tell a slowdown of {lone[0]['diff_share']:.1%} from noise "

@@ -31,8 +31,9 @@ def baseline_notices(
             f"{counts[1]:,} of the capture's. `inferprof compare` goes by the step."
         )
         notices.append(note("baseline_steps_differ", message))
-    if not of_totals and old and new and (lone := ", ".join(sorted(old.keys() ^ new.keys()))):
-        message = f"Phases that only one run has get no difference: {lone}."
+    if old and new and (lone := ", ".join(sorted(old.keys() ^ new.keys()))):
+        effect = "count in its totals" if of_totals else "get no difference"
+        message = f"Phases that only one run has {effect}: {lone}."
         if {"other"} in (old.keys(), new.keys()):
             message += " `inferprof compare` takes all steps together where phases are not known."
         notices.append(note("baseline_phases_differ", message))

@@ -2,82 +2,98 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache
 
 from inferprof.analysis.whatif.curves import Curves
-from inferprof.analysis.whatif.hidden import Hidden
+from inferprof.analysis.whatif.hidden import Hidden, Place, StepKind
 from inferprof.analysis.whatif.measured import IDLE, MeasuredStep, Times
 from inferprof.analysis.whatif.speedups import Factors
 from inferprof.limits.model import Batch
 
-_STAND_INS = {"prefill": "mixed", "mixed": "prefill"}
-
 
 class LaunchPace:
     def __init__(
-        self, steps: Sequence[MeasuredStep], hidden: Mapping[str, Hidden], exposed_share: float
+        self, steps: Sequence[MeasuredStep], hidden: Mapping[StepKind, Hidden], exposed_share: float
     ) -> None:
         self._steps, self._exposed_share = steps, exposed_share
-        recorded = {step.phase for step in steps}
-        self._hidden = {phase: hidden[phase] for phase in recorded & hidden.keys()}
-        for phase, other in _STAND_INS.items():
-            if phase not in recorded and other in self._hidden:
-                self._hidden[phase] = hidden[other]
+        self._hidden = hidden if any(each.places for each in hidden.values()) else {}
+        self._places, self._curves = cache(self._places_of), cache(self._curves_of)
 
     def changed(
         self, step: MeasuredStep, batch: Batch | None, times_us: Times, factors: Factors
     ) -> Times:
         """A measured step's new times, for `batch`. Only its idle time is changed here."""
-        if step.phase not in self._hidden:
+        if not self._hidden or not (places := self._places_in(step, batch)):
             return times_us
-        was_us = self._hidden_us(step.phase, step.times_us, {})
+        were_us = step.times_us
         if batch and step.batch and batch != step.batch:
-            was_us *= self._usual_us(batch) / (self._usual_us(step.batch) or 1)
-        return self._paced(step.phase, was_us, times_us, factors)
+            old, new = self._usual_us(step.batch), self._usual_us(batch)
+            were_us = {m: us * new[m] / old[m] if old.get(m) else us for m, us in were_us.items()}
+        return self._paced(step.phase, places, were_us, times_us, factors)
 
     def formed(self, batch: Batch, times_us: Times, factors: Factors) -> Times:
         """The same for a step that the scheduler forms."""
-        if not self._hidden or (phase := _phase(batch)) not in self._hidden:
+        phase = (
+            "decode" if not batch.prefill.tokens else "mixed" if batch.decode.tokens else "prefill"
+        )
+        if not self._hidden or not (
+            places := self._places(StepKind.of(phase, batch.tokens, 0), False)
+        ):
             return times_us
-        return self._paced(phase, self._usual_us(batch), times_us, factors)
+        return self._paced(phase, places, self._usual_us(batch), times_us, factors)
 
     def hidden_shares(self) -> dict[str, float]:
         """Of each phase's time in kernels."""
-        sums_us: dict[str, list[float]] = defaultdict(lambda: [0, 0])
-        for step in (step for step in self._steps if step.phase in self._hidden):
-            own_us = sums_us[step.phase]
-            own_us[0] += step.repeats * self._hidden_us(step.phase, step.times_us, {})
-            own_us[1] += step.repeats * step.length_us(step.times_us | {IDLE: 0})
-        return {phase: part_us / (busy_us or 1) for phase, (part_us, busy_us) in sums_us.items()}
+        hidden_us: dict[str, float] = defaultdict(float)
+        busy_us: dict[str, float] = defaultdict(float)
+        for step in self._steps if self._hidden else ():
+            busy_us[step.phase] += step.repeats * step.length_us(step.times_us | {IDLE: 0})
+            for last in self._places_in(step, step.batch)[:1]:
+                hidden_us[step.phase] += step.repeats * self._before_us(last, step.times_us)
+        return {phase: part_us / (busy_us[phase] or 1) for phase, part_us in hidden_us.items()}
 
-    def _paced(self, phase: str, was_us: float, times_us: Times, factors: Factors) -> Times:
-        idle_us = times_us.get(IDLE, 0)
-        growth_us = self._hidden_us(phase, times_us, factors) - was_us
-        return times_us | {
-            IDLE: idle_us - min(growth_us, self._hidden[phase].slack_share * idle_us)
+    def _paced(
+        self, phase: str, places: Sequence[Place], were_us: Times, times_us: Times, factors: Factors
+    ) -> Times:
+        """The step ends as late as it does from the worst of the places."""
+        growth_us = {
+            module: time_us * factors.get((phase, module), 1) - were_us.get(module, 0)
+            for module, time_us in times_us.items()
         }
+        idle_us = times_us.get(IDLE, 0)
+        filled_us = (self._before_us(at, growth_us) + at.gaps_after * idle_us for at in places)
+        return times_us | {IDLE: idle_us - min(filled_us)}
 
-    def _hidden_us(self, phase: str, times_us: Times, factors: Factors) -> float:
-        shares = self._hidden[phase].shares if phase in self._hidden else {}
-        return self._exposed_share * sum(
-            share * times_us.get(module, 0) * factors.get((phase, module), 1)
-            for module, share in shares.items()
+    def _before_us(self, place: Place, times_us: Times) -> float:
+        parts_us = (share * times_us.get(name, 0) for name, share in place.shares_before.items())
+        return self._exposed_share * sum(parts_us)
+
+    def _places_in(self, step: MeasuredStep, batch: Batch | None) -> list[Place]:
+        idle_share = step.times_us.get(IDLE, 0) / (step.length_us(step.times_us) or 1)
+        own, new = (
+            StepKind.of(step.phase, each.tokens if each else 0, idle_share)
+            for each in (step.batch, batch)
         )
+        return self._places(new, own == new)
 
-    def _usual_us(self, batch: Batch) -> float:
-        """What was hidden in the steps that the idle time of this batch is taken from."""
-        return self._curves(batch, None, None).get(IDLE, 0)
+    def _places_of(self, kind: StepKind, knows_idling: bool) -> list[Place]:
+        """Of the nearest kind that was recorded, and of several the commonest."""
 
-    @cached_property
-    def _curves(self) -> Curves:
-        steps = [
-            step._replace(
-                times_us={IDLE: self._hidden_us(step.phase, step.usual_us, {})}, medians_us=None
+        def distance(other: StepKind) -> tuple[int, ...]:
+            return (
+                (other.phase == "decode") != (kind.phase == "decode"),
+                other.phase != kind.phase,
+                abs(other.size - kind.size),
+                abs(other.idling - kind.idling) * knows_idling,
+                -self._hidden[other].steps,
             )
-            for step in self._steps
-        ]
-        return Curves(steps, None)
 
+        return self._hidden[min(self._hidden, key=distance)].places
 
-def _phase(batch: Batch) -> str:
-    return "decode" if not batch.prefill.tokens else "mixed" if batch.decode.tokens else "prefill"
+    def _usual_us(self, batch: Batch) -> Times:
+        """As measured in the steps that the idle time of this batch is taken from."""
+        return self._curves(bool(batch.prefill.tokens))(batch, None, None)
+
+    def _curves_of(self, prefills: bool) -> Curves:
+        alike = [s for s in self._steps if s.batch and bool(s.batch.prefill.tokens) == prefills]
+        return Curves(alike or self._steps, None)

@@ -9,7 +9,7 @@ from statistics import fmean, median
 
 from inferprof.analysis.whatif.changes import Changes
 from inferprof.analysis.whatif.curves import Curves
-from inferprof.analysis.whatif.hidden import Hidden, hidden_by_phase
+from inferprof.analysis.whatif.hidden import Hidden, StepKind, hidden_by_kind
 from inferprof.analysis.whatif.host_pace import HostPace
 from inferprof.analysis.whatif.launch_pace import LaunchPace
 from inferprof.analysis.whatif.measured import MeasuredStep, Times, measured_steps, repeated
@@ -33,7 +33,7 @@ class MeasuredRank:
         steps: list[MeasuredStep],
         stage: int,
         modelled: Modelled | None,
-        hidden: Mapping[str, Hidden],
+        hidden: Mapping[StepKind, Hidden],
     ) -> None:
         self.steps, self.stage, self.modelled, self.hidden = steps, stage, modelled, hidden
         exposed_share = fmean(step.exposed_share for step in repeated(steps))
@@ -106,7 +106,7 @@ def measured_ranks(views: Views) -> list[MeasuredRank]:
         if model and "weight_dtype" in views.metadata:
             model = changed_model(views, model.layout, model.stage, Changes())
         modelled = Modelled(model, chip) if model and chip else None
-        hidden = hidden_by_phase(views) if layouts[own[0].rank].layout.pp == 1 else {}
+        hidden = hidden_by_kind(views) if layouts[own[0].rank].layout.pp == 1 else {}
         ranks.append(MeasuredRank(own, stage, modelled, hidden))
     return ranks
 

@@ -33,7 +33,7 @@ export default async function model(parameters, capture) {
   const phases = Object.keys(examples);
   const phase = parameters.has("step") ? null : (parameters.get("phase") ?? usualPhase(phases));
   const selection = { ...picked("rank", "step"), phase: capture.steps ? phase : null };
-  const compares = capture.baseline && !isOn("alone");
+  const hasBaseline = capture.baseline && !isOn("alone");
   const head = row(
     el("h1", "Model"),
     atEnd(
@@ -44,10 +44,14 @@ export default async function model(parameters, capture) {
         entry("Step", "step", { type: "number", min: 0, class: "short", placeholder: "mean" }),
     ),
   );
+  const asked = { ...selection, alone: !hasBaseline };
+  const beside = await tables(asked).catch((error) => error);
+  if (beside instanceof Error) return [head, el("section.card", problem(beside))];
+  const notices = hasBaseline ? await get("table-notices", { ...asked, about: "modules" }) : own;
+  // The same step may be of another phase in the baseline.
+  const compares = hasBaseline && beside[0].some((each) => each.diff_total_us != null);
   const wanted = { ...selection, alone: !compares };
-  const found = await tables(wanted).catch((error) => error);
-  if (found instanceof Error) return [head, el("section.card", problem(found))];
-  const notices = compares ? await get("table-notices", { ...wanted, about: "modules" }) : own;
+  const found = hasBaseline && !compares ? await tables(wanted) : beside;
   if (hasSetup()) getReady(["kernels-ready"]); // For the pages that a cell leads to.
   const isCell = (each) => each.layer != null && (each.count || each.diff_total_us != null);
   const [modules, cells] = [found[0], found[1].filter(isCell)];
