@@ -125,3 +125,19 @@ def test_another_load_generator_is_not_taken_for_the_server(tmp_path):
     record(tmp_path, "client", one_second("a", 0), one_second("b", 2))
     (tmp_path / "result.json").write_text(json.dumps(AIPERF))
     assert rate(tmp_path) == pytest.approx(3 / (3 + 1))
+
+
+def test_objectives_are_judged_by_what_the_client_saw(cli, tmp_path):
+    record(tmp_path, "engine", ("a", 400, 500, 600, None), ("b", 410, 510, 610, None))
+    record(tmp_path, "client", ("a", 0, 505, 605, None), ("b", 400, 515, 615, None))
+    run = cli("report", tmp_path, "--slo", "ttft:200")
+    assert "1 of 2 (50.0%) meet ttft <= 200 ms at the client" in " ".join(run.out.split())
+
+
+@pytest.mark.parametrize(("sent_ms", "saving_us"), [(0, 200_000), (390, None)])
+def test_a_wait_before_the_engine_is_a_finding(tmp_path, sent_ms, saving_us):
+    """The saving is no more than the 200 ms that the server recorded."""
+    record(tmp_path, "engine", ("a", 400, 500, 600, None))
+    record(tmp_path, "client", ("a", sent_ms, 500, 600, None))
+    savings = {row["id"]: row["saving_us"] for row in inferprof.open(tmp_path).findings()}
+    assert savings.get("outside_engine") == saving_us

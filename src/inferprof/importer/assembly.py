@@ -14,7 +14,7 @@ from inferprof.importer.clients import join_clients
 from inferprof.importer.instances import place_instances
 from inferprof.importer.layouts import write_layouts
 from inferprof.importer.ranks import Placed, Placement, without_bystanders
-from inferprof.importer.runs import warn_of_several_runs
+from inferprof.importer.runs import note_copy, warn_of_several_runs, without_copies
 
 # Every query opens all of a table's files, so with a file per rank, a query per rank is quadratic.
 _MANY_FILES = 16
@@ -23,11 +23,13 @@ _MANY_FILES = 16
 def assemble(
     parts: Sequence[Entry], unreadable: Sequence[str], folder: Path, memory_mb: int
 ) -> Entry:
+    inputs = [path for part in parts for path in part.facts["inputs"]]
     parts, bystanders = without_bystanders(parts)
     size_bytes = sum(
         path.stat().st_size for part in parts for paths in part.files.values() for path in paths
     )
     with TableWriter(folder, memory_mb, small=size_bytes < database.SMALL_BYTES) as capture:
+        parts = without_copies(capture, parts)
         service = services.joinable_service(capture, parts)
         placement = place_instances(
             [part for part in parts if not service or part is not service.part]
@@ -58,7 +60,6 @@ def assemble(
         checks.check(capture)
     starts = (placed.part.facts["first_ns"] for placed in placement.parts)
     origin_ns = min((start for start in starts if start is not None), default=0)
-    inputs = [path for part in (*parts, *bystanders) for path in part.facts["inputs"]]
     offsets = {table: capture.offsets_of(table) for table in ID_COLUMNS}
     return Entry(capture.files, {"origin_ns": origin_ns, "inputs": inputs, "id_offsets": offsets})
 
@@ -105,8 +106,7 @@ def _stepping_devices(placement: Placement) -> set[tuple[int, int | None]]:
 
 def _explain(capture: TableWriter, placement: Placement) -> None:
     for copy, original in placement.copies:
-        message = f"{Path(copy.path).name} holds the same run as {Path(original.path).name}"
-        capture.note("read_once", f"{message}, and is counted once.", 1)
+        note_copy(capture, copy.path, original.path)
     for placed, rank in placement.clashes:
         message = (
             f"{placed.path} calls itself rank {rank}, as another worker or run here does. "

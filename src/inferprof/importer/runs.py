@@ -3,12 +3,13 @@
 import shlex
 from collections.abc import Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 from inferprof.capture import database
 from inferprof.capture.cache import Entry
 from inferprof.capture.writer import TableWriter
-from inferprof.importer.clients import CLIENT_FORMAT, format_of
+from inferprof.importer.clients import LOAD_GENERATORS, format_of
 
 _ENGINE_FORMAT = "inferprof engine recording"
 _RUNS_LISTED = 4
@@ -22,6 +23,26 @@ class _Recording(NamedTuple):
     """A query."""
 
 
+def without_copies(capture: TableWriter, parts: Sequence[Entry]) -> list[Entry]:
+    """A load generator's result may lie beside its own archive."""
+    with_requests = [part for part in parts if "requests" in part.files]
+    originals: dict[object, Entry] = {}
+    copies = set()
+    for part in with_requests if len(with_requests) > 1 else ():
+        if format_of(capture, part) in LOAD_GENERATORS:
+            requests = database.scan("requests", part.files["requests"])
+            content = capture.value(f"SELECT sum(hash(own)) FROM ({requests}) AS own")
+            if (original := originals.setdefault(content, part)) is not part:
+                note_copy(capture, part.facts["path"], original.facts["path"])
+                copies.add(part.facts["path"])
+    return [part for part in parts if part.facts["path"] not in copies]
+
+
+def note_copy(capture: TableWriter, copy: str, original: str) -> None:
+    message = f"{Path(copy).name} holds the same run as {Path(original).name}"
+    capture.note("read_once", f"{message}, and is counted once.", 1)
+
+
 def warn_of_several_runs(capture: TableWriter, parts: Sequence[Entry]) -> None:
     """Clients, or engines, that ran at the same time are one run."""
     with_requests = [part for part in parts if "requests" in part.files]
@@ -29,8 +50,8 @@ def warn_of_several_runs(capture: TableWriter, parts: Sequence[Entry]) -> None:
         return
     formats = [(part, format_of(capture, part)) for part in with_requests]
     clients, engines = (
-        _recordings(capture, [part for part, format in formats if format == wanted])
-        for wanted in (CLIENT_FORMAT, _ENGINE_FORMAT)
+        _recordings(capture, [part for part, format in formats if format in wanted])
+        for wanted in (LOAD_GENERATORS, {_ENGINE_FORMAT})
     )
     runs, others = _runs(clients), engines
     if len(runs) < 2:
@@ -53,12 +74,13 @@ def warn_of_several_runs(capture: TableWriter, parts: Sequence[Entry]) -> None:
 
 
 def _recordings(capture: TableWriter, parts: Sequence[Entry]) -> list[_Recording]:
-    found = []
+    found: list[_Recording] = []
     for part in parts:
         requests = database.scan("requests", part.files["requests"])
         [(from_ns, to_ns)] = capture.rows(f"SELECT min(arrival_ns), max(end_ns) FROM ({requests})")
-        if from_ns is not None:
-            found.append(_Recording(from_ns, to_ns or from_ns, part.facts["path"], requests))
+        if from_ns is None:  # Nothing shows that it ran beside another.
+            from_ns = to_ns = len(found) - len(parts)
+        found.append(_Recording(from_ns, to_ns or from_ns, part.facts["path"], requests))
     return sorted(found)
 
 

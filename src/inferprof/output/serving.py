@@ -45,10 +45,7 @@ def sentences(serving: Figures, *, batches: bool = True) -> Iterator[str]:
     if rates := [f"{_number(serving[key])} {unit}" for key, unit in _RATES.items() if serving[key]]:
         yield f"Throughput: {', '.join(rates)} over {duration(1e6 * serving['duration_s'])}"
     if goodput := serving["goodput"]:
-        yield (
-            f"Goodput: {_number(goodput['requests_per_s'])} requests/s; {goodput['good']:,} of "
-            f"{goodput['judged']:,} ({percent(goodput['share'])}) meet {goodput['slo']}"
-        )
+        yield f"Goodput: {_goodput(goodput)}"
     if cache := serving["kv_cache"]:
         yield (
             f"KV cache: {percent(cache['mean_share'])} used on average, "
@@ -58,6 +55,18 @@ def sentences(serving: Figures, *, batches: bool = True) -> Iterator[str]:
     if batches and (phases := serving["batch_sizes"]):
         sizes = (f"{row['phase']} {row['mean']:,.1f} (max {row['max']:,})" for row in phases)
         yield f"Mean batch size: {', '.join(sizes)}"
+
+
+def _goodput(goodput: Figures) -> str:
+    lacking = f"{goodput['unjudged']:,} requests lack a latency to judge by"
+    if goodput["unjudged"] and goodput["share"] is None:
+        return f"not known, as {lacking}"
+    return (
+        f"{_number(goodput['requests_per_s'])} requests/s; {goodput['good']:,} of "
+        f"{goodput['judged']:,} ({percent(goodput['share'])}) meet {goodput['slo']}"
+        + " at the client" * bool(goodput["at_client"])
+        + f"; {lacking}" * bool(goodput["unjudged"])
+    )
 
 
 def _number(value: float | None) -> str:

@@ -136,3 +136,67 @@ def test_guidellms_requests_join_the_servers_spans(shared_data):
     spans = shared_data / "service/vllm-otlp-codellama34b-prefill"
     rows = list(inferprof.open(shared_data / "cases/guidellm", spans).requests())
     assert len(rows) == sum(row["outside_ms"] is not None for row in rows) == 200
+
+
+def guidellm_request(name, start, tokens=11, last=None):
+    times = {"request_start": start, "first_token_iteration": start + 0.25}
+    times["last_token_iteration"] = last or start + 0.75
+    return {"response_id": name, "output_tokens": tokens, "info": {"timings": times}}
+
+
+def write_guidellm(path, successful, incomplete=(), **stage):
+    stage["requests"] = {"successful": successful, "incomplete": incomplete}
+    return write(path, {"metadata": {"guidellm_version": "0.8.1"}, "benchmarks": [stage]})
+
+
+def test_requests_that_guidellms_time_limit_cuts_have_not_failed(tmp_path):
+    path = write_guidellm(
+        tmp_path / "b.json", [guidellm_request("a", 8)], [guidellm_request("b", 9, 5)], duration=2
+    )
+    served = inferprof.open(path).report(slo="ttft:300")["requests"]
+    assert [served[each] for each in ("complete", "partial", "failed")] == [1, 1, 0]
+    assert (served["output_tokens_per_s"], served["goodput"]["share"]) == ((11 + 5) / 2, 1)
+
+
+def test_guidellms_warm_up_counts_with_its_time(tmp_path):
+    sent = [guidellm_request(str(start), start) for start in (8, 9, 10, 11)]
+    times = {"duration": 2, "warmup_duration": 1, "cooldown_duration": 1}
+    profile = inferprof.open(write_guidellm(tmp_path / "b.json", sent, **times))
+    assert profile.report()["requests"]["output_tokens_per_s"] == 4 * 11 / 4
+    assert "2.00 s of warm-up" in notices(profile)["warm_up_included"]
+
+
+def test_an_answer_in_one_piece_has_no_tpot_and_failures_alone_give_no_goodput(tmp_path):
+    result = {"input_lens": [9, 9], "output_lens": [5, 0], "ttfts": [0.25, 0], "itls": [[], []]}
+    result |= {"latencies": [0.2501, 0], "errors": ["", "refused"], "duration": 1}
+    whole = write_guidellm(tmp_path / "g.json", [guidellm_request("a", 8, last=8.25)])
+    assert latencies(inferprof.open(whole)) == [(250, None, "complete")]
+    profile = inferprof.open(write(tmp_path / "b.json", result))
+    assert latencies(profile)[0] == (250, None, "complete")
+    goodput = profile.report(slo="tpot:5")["requests"]["goodput"]
+    assert [goodput[key] for key in ("share", "requests_per_s", "unjudged")] == [None, None, 1]
+
+
+def test_results_of_separate_runs_are_told_and_a_copy_counts_once(tmp_path):
+    for name, start in (("a", 8), ("copy", 8)):
+        write_guidellm(tmp_path / f"{name}.json", [guidellm_request("a", start)], duration=1)
+    profile = inferprof.open(tmp_path)
+    assert (len(latencies(profile)), [*notices(profile)]) == (1, ["read_once"])
+    write_guidellm(tmp_path / "b.json", [guidellm_request("b", 500)], duration=1)
+    profile = inferprof.open(tmp_path)
+    assert "2 separate runs" in notices(profile)["several_runs"]
+    assert profile.report()["requests"]["output_tokens_per_s"] == 2 * 11 / 2
+
+
+def test_spans_of_two_real_runs_count_without_the_pause(shared_data):
+    runs = [shared_data / f"service/vllm-otlp-codellama34b-{name}" for name in ("prefill", "train")]
+    profile = inferprof.open(*runs)
+    # From each file's first span to its last.
+    assert profile.report()["requests"]["duration_s"] == pytest.approx(248.53 + 2227.46, abs=0.1)
+    assert "several_runs" in notices(profile)
+
+
+def test_totals_alone_cannot_be_held_against_objectives(tmp_path):
+    totals = write(tmp_path / "b.json", {"completed": 4, "duration": 1, "mean_ttft_ms": 50})
+    report = inferprof.open(totals).report(slo="ttft:200")
+    assert "slo_unused" in [each["code"] for each in report["notices"]]

@@ -14,6 +14,7 @@ from inferprof.analysis.findings.launch_bound import launch_bound
 from inferprof.analysis.findings.matmuls import matmuls
 from inferprof.analysis.findings.needless_kernels import ai_cpu, conversions
 from inferprof.analysis.findings.outliers import outliers
+from inferprof.analysis.findings.outside_engine import outside_engine
 from inferprof.analysis.findings.pipeline_bubble import pipeline_bubble
 from inferprof.analysis.findings.queueing import queueing
 from inferprof.analysis.findings.run import Run
@@ -32,7 +33,7 @@ from inferprof.views import Views, cached_per_capture, per_target
 _RULES: tuple[Rule, ...] = (
     *(pipeline_bubble, uneven_experts, uneven_groups, slow_link),
     *(decode_stalled, queueing, straggler, exposed_communication),
-    *(exposed_copies, slow_modules, host_bound_steps),
+    *(exposed_copies, slow_modules, host_bound_steps, outside_engine),
 )
 # These go by kernels' names, so they are wrong where the profiler has mixed those up.
 _RULES_FOR_SOUND_NAMES: tuple[Rule, ...] = (

@@ -21,6 +21,7 @@ from inferprof.analysis.requests.limits import latency_limits
 from inferprof.analysis.requests.summary import serving, summarised
 from inferprof.analysis.steps.notices import step_notices
 from inferprof.analysis.tables.notices import capture_notices, kernel_notices
+from inferprof.capture.notices import warning
 from inferprof.limits.chips import load_chip
 from inferprof.limits.layout import Layout
 from inferprof.text.slo import Slo
@@ -53,6 +54,8 @@ def report(views: Views, slo: Slo | None = None) -> dict[str, Any]:
         parts, found = ledger(views), findings(views)
     said = [*capture_notices(views), *limits_said.result(), *finding_notices(views)]
     said += (each for each in (*steps_said.result(), *modules_said.result()) if each not in said)
+    if slo and not served.result():
+        said.append(warning("slo_unused", "--slo is not judged, as no single request is recorded."))
     return {
         "capture": _overview(views, devices),
         "verdict": verdicts(views),

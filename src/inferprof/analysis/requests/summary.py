@@ -105,14 +105,14 @@ def _duration_s(views: Views) -> float | None:
 
 
 def _throughput(views: Views, duration_s: float | None) -> Figures:
-    """Of a partial request, the tokens of its recorded steps count."""
+    """Of a partial request, the tokens count that its recorded steps made, or its client got."""
     totals = views.rows(
         """
         WITH decoded AS (
             SELECT request AS id, count(*) AS steps FROM step_requests
             WHERE phase = 'decode' GROUP BY ALL)
         SELECT count(*) FILTER (outcome = 'complete' OR end_ns NOT NULL) AS requests,
-            sum(CASE outcome WHEN 'complete' THEN output_tokens
+            sum(CASE WHEN outcome = 'complete' OR status = 'incomplete' THEN output_tokens
                 ELSE coalesce(steps, 0) + (first_token_ns NOT NULL)::INTEGER END) AS output_tokens,
             sum(input_tokens) FILTER (outcome = 'complete' OR first_token_ns NOT NULL)
                 AS input_tokens
@@ -123,16 +123,21 @@ def _throughput(views: Views, duration_s: float | None) -> Figures:
 
 def _goodput(views: Views, slo: Slo, duration_s: float | None) -> Figures:
     """A failed request misses the objectives; one with a bounded latency unknown is not judged."""
-    good, judged = views.rows(
-        f"""SELECT count(*) FILTER (met) AS good, count(met) AS judged
-        FROM (SELECT {meets(slo)} AS met FROM request_latencies WHERE outcome != 'partial')"""
+    good, judged, unjudged, at_client = views.rows(
+        f"""SELECT count(*) FILTER (met) AS good, count(met) AS judged,
+            count(*) - judged AS unjudged, count(client_e2e_ms) > 0 AS at_client
+        FROM (SELECT *, {meets(slo)} AS met FROM request_latencies WHERE outcome != 'partial')"""
     )[0].values()
+    # Failures can always be judged, and alone say nothing of the others.
+    is_known = judged and (good or not unjudged)
     return {
         "slo": str(slo),
         "good": good,
         "judged": judged,
-        "share": _rate(good, judged),
-        "requests_per_s": _rate(good, duration_s) if judged else None,
+        "share": _rate(good, judged) if is_known else None,
+        "requests_per_s": _rate(good, duration_s) if is_known else None,
+        "unjudged": unjudged,
+        "at_client": at_client,
     }
 
 

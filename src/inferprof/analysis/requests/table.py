@@ -12,6 +12,12 @@ _COLUMNS = (
     *("e2e_ms", "outside_ms", "outcome", "status", "error", "cached_tokens"),
     *("client_ttft_ms", "client_e2e_ms"),
 )
+_AS_A_USER_SEES = {
+    "ttft_ms": "coalesce(client_ttft_ms, ttft_ms)",
+    "tpot_ms": """coalesce(
+        nullif(client_e2e_ms - client_ttft_ms, 0) / nullif(output_tokens - 1, 0), tpot_ms)""",
+    "e2e_ms": "coalesce(client_e2e_ms, e2e_ms)",
+}
 
 
 def requests(views: Views, slo: Slo | None = None, sort: str | None = None) -> Table:
@@ -32,7 +38,7 @@ def requests(views: Views, slo: Slo | None = None, sort: str | None = None) -> T
 def meets(slo: Slo) -> str:
     """SQL over `request_latencies`. A single token has no TPOT, so it meets any such bound."""
     bounds = (
-        f"({name} <= {bound!r}{' OR output_tokens = 1' * (name == 'tpot_ms')})"
+        f"({_AS_A_USER_SEES[name]} <= {bound!r}{' OR output_tokens = 1' * (name == 'tpot_ms')})"
         for name, bound in slo.bounds_ms.items()
     )
     return " AND ".join(("outcome = 'complete'", *bounds))

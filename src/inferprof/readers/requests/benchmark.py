@@ -14,6 +14,7 @@ from inferprof.readers.requests.summaries import Distribution, Summary, store_su
 
 _SUMMARISED = {"ttft_ms": ("ttft",), "tpot_ms": ("tpot",), "e2e_ms": ("e2el", "e2e_latency")}
 _STATISTICS = ("mean", "median", "p90", "p99")
+_CLOSING_S = 0.001
 _ADVICE = "For each request, run it with --save-detailed (vLLM) or --output-details (SGLang)."
 
 
@@ -78,7 +79,8 @@ def _requests(run: _Run, id_prefix: str) -> Iterator[dict[str, Any]]:
                 "error": (error or "").strip().rpartition("\n")[2] or None,
             }
             continue
-        if latency is None and gaps is not None:
+        # After an answer's only chunk, just the stream's closing lines follow.
+        if gaps is not None and (latency is None or (not gaps and latency < ttft + _CLOSING_S)):
             latency = ttft + sum(gaps)
         yield request | {
             "output_tokens": tokens_out,

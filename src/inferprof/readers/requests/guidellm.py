@@ -12,7 +12,9 @@ from inferprof.readers.requests.periods import add_period
 from inferprof.text.durations import duration
 
 FORMAT = "guidellm result"
-_STATUSES = {"successful": None, "errored": "error", "incomplete": "cancelled"}
+_STATUSES = {"successful": None, "errored": "error", "incomplete": "incomplete"}
+"""A stage's time limit cuts the requests that are under way. They have not failed."""
+_NEGLIGIBLE_S = 0.1
 
 
 class _Timings(msgspec.Struct):
@@ -50,6 +52,9 @@ class _Stage(msgspec.Struct):
     requests: dict[str, list[Any] | None] = {}
     metrics: _Metrics = msgspec.field(default_factory=_Metrics)
     duration: Seconds | None = None
+    """Without the next two, although their requests are listed."""
+    warmup_duration: Seconds | None = None
+    cooldown_duration: Seconds | None = None
 
 
 class _Report(msgspec.Struct):
@@ -59,13 +64,14 @@ class _Report(msgspec.Struct):
 def read(source: Source, part: Part) -> None:
     documents = Documents(source.files[0], part)
     stages: list[list[dict[str, Any]]] = []
-    left_out = 0
+    left_out, ends_s = 0, 0.0
     for report in documents.read(_Report):
         for stage in report.benchmarks:
             stages.append(rows := _rows(stage, documents))
             totals = stage.metrics.request_totals
             left_out += max(sum(totals.get(status) or 0 for status in _STATUSES) - len(rows), 0)
-            add_period(part, rows, stage.duration)
+            ends_s += (own_s := (stage.warmup_duration or 0) + (stage.cooldown_duration or 0))
+            add_period(part, rows, stage.duration and stage.duration + own_s)
     if not any(stages):
         cause = (
             f"is damaged ({documents.first_loss})" if documents.first_loss else "lists no request"
@@ -80,6 +86,12 @@ def read(source: Source, part: Part) -> None:
             "Percentiles are the sample's, and throughput is too low. Have guidellm keep them all."
         )
         part.warn("requests_sampled", message, left_out)
+    if ends_s > _NEGLIGIBLE_S:
+        message = (
+            f"{source.path.name} has {duration(1e6 * ends_s)} of warm-up and cool-down. Their "
+            "requests count here, which they do not in guidellm's own figures."
+        )
+        part.warn("warm_up_included", message)
     if len(stages) > 1:
         each = "; ".join(map(_in_brief, stages))
         message = f"{source.path.name} holds {len(stages)} stages. Percentiles are of all together."
@@ -103,18 +115,20 @@ def _row(request: _Request, status: str | None) -> dict[str, Any]:
         "cached_tokens": request.cached_tokens,
         "status": status,
     }
-    if status:
+    if status == "error":
         return row | {"error": request.info.error or request.error}
+    row["output_tokens"] = request.output_tokens
+    row["first_token_ns"] = nanoseconds(times.first_token_iteration or request.first_token_time)
+    if status:
+        return row
     # guidellm's own latency runs on to the end of the stream, but its ITL ends at the last token.
     last_s = times.last_token_iteration or request.last_token_time
-    return row | {
-        "output_tokens": request.output_tokens,
-        "first_token_ns": nanoseconds(times.first_token_iteration or request.first_token_time),
-        "end_ns": nanoseconds(last_s or times.request_end or request.end_time),
-    }
+    return row | {"end_ns": nanoseconds(last_s or times.request_end or request.end_time)}
 
 
 def _in_brief(rows: list[dict[str, Any]]) -> str:
-    timed = [row for row in rows if row.get("first_token_ns") and row["arrival_ns"]]
+    timed = [
+        row for row in rows if row.get("end_ns") and row["first_token_ns"] and row["arrival_ns"]
+    ]
     waits_us = [(row["first_token_ns"] - row["arrival_ns"]) / 1000 for row in timed]
     return f"{len(rows):,} requests, mean TTFT {duration(fmean(waits_us) if waits_us else None)}"

@@ -3,7 +3,9 @@
 vLLM sends one span per request. SGLang sends one too, with its stages two levels below it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from math import inf
 from typing import Any
 
 import msgspec
@@ -31,6 +33,7 @@ _TYPES = {
     **dict.fromkeys(("queue_s", "prefill_s", "ttft_s", "e2e_s"), "DOUBLE"),
     "failed": "BOOLEAN",
 }
+_LONGEST_GAP_NS = 60 * 10**9
 
 
 class _Figures(msgspec.Struct):
@@ -113,13 +116,37 @@ def read(source: Source, part: Part) -> None:
 
 
 def _spans(source: Source, part: Part) -> Iterator[dict[str, Any]]:
+    extents_ns = []
     for file in source.files:
-        documents = Documents(file, part)
+        documents, from_ns, to_ns = Documents(file, part), inf, -inf
         for document in documents.read(_Document):
             scopes = (scope for each in document.resource_spans for scope in each.scope_spans)
             for span in documents.convert((s for scope in scopes for s in scope.spans), _Span):
                 for figures in documents.convert([_attributes(span)], _Figures):
+                    from_ns = min(from_ns, span.start_time_unix_nano)
+                    to_ns = max(to_ns, span.end_time_unix_nano)
                     yield _identity(span) | msgspec.structs.asdict(figures)
+        if from_ns <= to_ns:
+            extents_ns.append((int(from_ns), int(to_ns)))
+    _note_pauses(part, extents_ns)
+
+
+def _note_pauses(part: Part, extents_ns: Sequence[tuple[int, int]]) -> None:
+    """Files that a collector rotated follow each other closely. Those of separate runs do not."""
+    extents_ns = sorted(extents_ns)
+    ends_ns = accumulate((to_ns for _, to_ns in extents_ns), max)
+    gaps_ns = (
+        [end_ns, from_ns] for end_ns, (from_ns, _) in zip(ends_ns, extents_ns[1:], strict=False)
+    )
+    pauses_ns = [gap_ns for gap_ns in gaps_ns if gap_ns[1] - gap_ns[0] > _LONGEST_GAP_NS]
+    for pause_ns in pauses_ns:
+        part.add("metadata", key="pause_ns", value=repr(pause_ns))
+    if pauses_ns:
+        message = (
+            f"The files of spans are of {len(pauses_ns) + 1} separate runs, and the figures are of "
+            "all together. To pick one, name its files."
+        )
+        part.warn("several_runs", message, len(pauses_ns) + 1)
 
 
 def _attributes(span: _Span) -> dict[str, Any]:

@@ -8,7 +8,8 @@ SELECT
         AS ttft_ms,                                -- The time to its first token.
     coalesce(e2e_ns, end_ns - arrival_ns) / 1e6
         AS e2e_ms,                                 -- The time from its arrival to its end.
-    if(output_tokens > 1, (e2e_ms - ttft_ms) / (output_tokens - 1), NULL)
+    -- An answer that came in one piece says nothing of the time between its tokens.
+    if(output_tokens > 1 AND e2e_ms != ttft_ms, (e2e_ms - ttft_ms) / (output_tokens - 1), NULL)
         AS tpot_ms,                                -- The mean time for each token after the first.
     client_ttft_ns / 1e6 AS client_ttft_ms,        -- The time to its first token, at the client.
     client_e2e_ns / 1e6 AS client_e2e_ms,          -- The time to its end, at the client.
