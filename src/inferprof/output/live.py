@@ -38,7 +38,8 @@ def screen(figures: Fields) -> str:
     if figures["error"]:
         return line(figures)
     title = ", ".join(filter(None, (figures["server"], figures["model"])))
-    lines = [f"{title}: the last {duration(1e6 * figures['window_s'])}, at {_clock(figures)}", ""]
+    window = f"the last {duration(1e6 * figures['window_s'])}, " if figures["window_s"] else ""
+    lines = [f"{title}: {window}at {_clock(figures)}", ""]
     for group, forms in _GROUPS.items():
         if facts := _facts(figures, forms):
             lines.append(f"{group:10}{', '.join(facts)}")

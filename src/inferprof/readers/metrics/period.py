@@ -30,18 +30,17 @@ class Period:
     @classmethod
     def between(cls, before: Scrape, after: Scrape) -> "Period":
         """An engine that restarted counts from zero: what it did just before that is not known."""
-        restarted = {
-            series.engine
-            for series, value in after.counters.items()
-            if value < before.counters.get(series, 0)
-        }
-        starts = {before.started_s, after.started_s}
-        new_process = None not in starts and len(starts) > 1
+        restarted, new_process = restarted_engines(before, after), is_new_process(before, after)
         period = cls(after, restarts=int(new_process or bool(restarted)))
-        if not period.restarts:  # A series that one answer lacks does not begin anew in the next.
-            counters = before.counters | after.counters
-            started_s = after.started_s or before.started_s
-            period.last = replace(after, counters=counters, started_s=started_s)
+        if not new_process:  # A series that one answer lacks does not begin anew in the next.
+            # One that names no engine is the whole server's, and begins anew with any engine.
+            kept = {
+                series: value
+                for series, value in before.counters.items()
+                if not restarted or (any(series.engine) and series.engine not in restarted)
+            }
+            started_s = after.started_s or (None if restarted else before.started_s)
+            period.last = replace(after, counters=kept | after.counters, started_s=started_s)
         if before.time_ns is not None and after.time_ns is not None:
             period.duration_s = (after.time_ns - before.time_ns) / 1e9
         for series, value in after.counters.items():
@@ -115,10 +114,23 @@ class Period:
         return Latency(count, 1000 * mean_s, *percentiles)
 
 
+def restarted_engines(before: Scrape, after: Scrape) -> set[tuple[str | None, ...]]:
+    return {
+        series.engine
+        for series, value in after.counters.items()
+        if value < before.counters.get(series, 0)
+    }
+
+
+def is_new_process(before: Scrape, after: Scrape) -> bool:
+    starts = {before.started_s, after.started_s}
+    return None not in starts and len(starts) > 1
+
+
 def is_partial(scrape: Scrape, whole: Scrape) -> bool:
     """Whether it lacks counters that another answer has, with no restart to explain it."""
     lacking = whole.counters.keys() - scrape.counters.keys()
-    return bool(lacking) and not Period.between(whole, scrape).restarts
+    return bool(lacking and lacking & Period.between(whole, scrape).last.counters.keys())
 
 
 def _percentile_ms(

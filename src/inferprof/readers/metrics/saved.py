@@ -1,12 +1,14 @@
 """Saved answers of `/metrics` as a capture: gauges over time, and a summary of the requests."""
 
 import json
+from collections import Counter
 from dataclasses import replace
 from itertools import chain
 
 from inferprof.errors import InputError
 from inferprof.readers.base import Part, Source
 from inferprof.readers.metrics.answers import recorded_facts, whole_scrapes
+from inferprof.readers.metrics.continuity import NEWCOMER, SEVERAL_SERVERS, Continuity
 from inferprof.readers.metrics.period import Period, sum_of
 from inferprof.readers.metrics.scrape import SEVERAL_MODELS, Scrape
 from inferprof.readers.requests.summaries import Distribution, Summary
@@ -25,11 +27,18 @@ def read(source: Source, part: Part, *, gauges: bool = True) -> None:
     part.format = f"{first.server} metrics"
     whole, before, lost = None, None, 0
     caches: list[Scrape] = []
+    continuity, doubts = Continuity(), Counter[str]()
+    preemptions: list[tuple[int, float]] = []
     for scrape in chain([first], scrapes):
         period = before and Period.between(before, scrape)
-        whole = whole.then(period) if whole and period else period
+        if before and (doubt := continuity.doubt(before, scrape)):
+            doubts[doubt] += 1
+        elif period:
+            whole = whole.then(period) if whole else period
+            if scrape.time_ns is not None and (count := period.grew("preemptions")) is not None:
+                preemptions.append((scrape.time_ns, count))
         if gauges:
-            _add_gauges(part, scrape, period)
+            _add_gauges(part, scrape)
             caches.append(replace(scrape, counters={}))
         before, lost = period.last if period else scrape, lost + scrape.unreadable_lines
     # The first answer may come before every engine has reported.
@@ -40,18 +49,27 @@ def read(source: Source, part: Part, *, gauges: bool = True) -> None:
         part.warn("events_lost", f"Unreadable lines left out of the metrics: {lost:,}.", lost)
     if first.has_other_models:
         part.warn("several_models", SEVERAL_MODELS, 1)
-    _summarise(part, whole or Period.between(Scrape(), first), since_start=whole is None)
+    # What passed for growth before the first sign of a second server may have been a switch too.
+    if intervals := doubts[SEVERAL_SERVERS]:
+        part.warn("several_servers", f"{SEVERAL_SERVERS} There are no totals or rates.", intervals)
+        return
+    for time_ns, count in preemptions if gauges else ():
+        part.add("counters", name="preemptions", time_ns=time_ns, value=count)
+    if intervals := doubts[NEWCOMER]:
+        message = f"{NEWCOMER} Intervals left out of the totals and the duration: {intervals:,}."
+        part.warn("intervals_left_out", message, intervals)
+    if whole or not doubts:
+        _summarise(part, whole or Period.between(Scrape(), first), since_start=whole is None)
 
 
 def read_summary(source: Source, part: Part) -> None:
     read(source, part, gauges=False)
 
 
-def _add_gauges(part: Part, scrape: Scrape, period: Period | None) -> None:
+def _add_gauges(part: Part, scrape: Scrape) -> None:
     values = {
         "running_requests": sum_of(scrape, "running"),
         "waiting_requests": sum_of(scrape, "waiting"),
-        "preemptions": period.grew("preemptions") if period else None,
     }
     for name, value in values.items():
         if value is not None and scrape.time_ns is not None:

@@ -85,7 +85,9 @@ def parse(lines: Iterable[str], time_ns: int | None = None) -> Scrape:
             scrape.has_other_models |= model != scrape.model
         if sample.labels.get("cache_dtype", "").startswith("fp8"):
             scrape.kv_dtype = "fp8"
-    scrape.started_s = max((each.value for each in samples[PROCESS_START]), default=None)
+    # Of several processes in one answer, one may restart while the others count on.
+    starts = {each.value for each in samples[PROCESS_START]}
+    scrape.started_s = starts.pop() if len(starts) == 1 else None
     for server, naming in SERVERS.items():
         if values := _values(naming, samples):
             scrape.server = server

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from statistics import fmean
 
+from inferprof.readers.metrics.continuity import Continuity
 from inferprof.readers.metrics.period import Period, is_partial, mean_of, sum_of
 from inferprof.readers.metrics.scrape import SEVERAL_MODELS, Scrape, Series
 from inferprof.serving.live.limit import DecodeLimit
@@ -59,6 +60,7 @@ class Monitor:
         self._previous = Scrape()
         """As it came, whereas `_last` keeps the counters that it lacks."""
         self._absent: set[Series] = set()
+        self._continuity = Continuity()
         self._context_tokens: float | None = None
 
     def add(self, scrape: Scrape) -> Figures:
@@ -67,11 +69,12 @@ class Monitor:
         if is_partial(scrape, previous):
             error = "The answer lacks counters that the one before had."
             return Figures((scrape.time_ns or 0) / 1e9, error=error, verdict=f"{error} Trying on.")
+        doubt = self._continuity.doubt(self._last, scrape) if self._last else None
         if self._last:
             self._periods.append(Period.between(self._last, scrape))
         self._last = self._periods[-1].last if self._last else scrape
         # A counter that was away for long grew over more time than the window has.
-        if self._absent & scrape.counters.keys():
+        if doubt or self._absent & scrape.counters.keys():
             self._periods.clear()
         self._absent = self._last.counters.keys() - scrape.counters.keys()
         while sum(each.duration_s or 0 for each in list(self._periods)[1:]) > self._window_s:
@@ -80,7 +83,8 @@ class Monitor:
         figures = _figures(period)
         if self.limit:
             figures = self._against(self.limit, figures, period)
-        verdict = _verdict(figures, scrape) + f" {SEVERAL_MODELS}" * scrape.has_other_models
+        verdict = f"Rates are not known. {doubt}" if doubt else _verdict(figures, scrape)
+        verdict += f" {SEVERAL_MODELS}" * scrape.has_other_models
         return replace(figures, verdict=verdict)
 
     def _against(self, limit: DecodeLimit, figures: Figures, period: Period) -> Figures:
