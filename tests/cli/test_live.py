@@ -200,7 +200,11 @@ def test_a_trace_is_whole_only_with_its_last_byte(tmp_path, pack):
     assert closed[-1] and not any(closed[2:-1])
 
 
-def test_watch_outlives_an_outage_and_a_restart_and_leaves_a_capture(tmp_path, cli, start):
+def test_watch_outlives_an_outage_and_a_restart_and_leaves_a_capture(
+    tmp_path, cli, start, monkeypatch
+):
+    # A busy machine must not make an answer count as slow.
+    monkeypatch.setattr("inferprof.readers.metrics.period._PROMPT_CALL_S", 60)
     turns = count()
 
     def metrics(_):
@@ -221,6 +225,16 @@ def test_watch_outlives_an_outage_and_a_restart_and_leaves_a_capture(tmp_path, c
     assert "HTTP 503" in live.line(lost)
     said = {each["code"]: each["message"] for each in inferprof.open(tmp_path).notices()}
     assert "130 generated tokens" in said["server_metrics"] and "server_restarted" in said
+
+
+def test_watch_and_its_recording_know_how_long_an_answer_took(tmp_path, cli, start, monkeypatch):
+    # Any answer is slow by these, however fast the machine.
+    monkeypatch.setattr("inferprof.readers.metrics.period._PROMPT_CALL_S", 0)
+    monkeypatch.setattr("inferprof.readers.metrics.period._MOST_CALL_SHARE", 0)
+    url = start("vllm", {"/metrics": "vllm:generation_tokens_total 5"}).url
+    now = cli("watch", url, "--duration", 0, "--format", "json", "--record", tmp_path).json
+    assert (now["output_tokens_per_s"], "/metrics took" in now["verdict"]) == (None, True)
+    assert "slow_answer" in {each["code"] for each in inferprof.open(tmp_path).notices()}
 
 
 def test_watch_ends_with_its_duration_and_refuses_unknown_metrics(cli, start, tmp_path):

@@ -11,6 +11,8 @@ from inferprof.readers.files import File
 FACTS_MARK = "# inferprof_metrics "
 """Begins a recording. JSON follows, with `version` and what is known of the server."""
 TIME_MARK = "# scraped_ns "
+CALL_MARK = "# call_ns "
+"""Follows `TIME_MARK`, with how long the answer took. Readers that lack it see a comment."""
 FORMAT_VERSION = 1
 
 _KNOWN_SERIES = re.compile(

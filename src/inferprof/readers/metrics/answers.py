@@ -12,7 +12,7 @@ from typing import Any
 from inferprof.errors import InputError
 from inferprof.readers.base import Part
 from inferprof.readers.files import File
-from inferprof.readers.metrics import FACTS_MARK, FORMAT_VERSION, TIME_MARK
+from inferprof.readers.metrics import CALL_MARK, FACTS_MARK, FORMAT_VERSION, TIME_MARK
 from inferprof.readers.metrics.period import is_partial
 from inferprof.readers.metrics.scrape import Scrape, is_wanted, parse
 
@@ -57,7 +57,7 @@ def _last_series(file: File) -> bytes:
 
 
 def _scrapes(file: File, part: Part, *, ends_whole: bool = False) -> Iterator[Scrape]:
-    for lines, time_ns in _answers(file, ends_whole=ends_whole):
+    for lines, time_ns, call_s in _answers(file, ends_whole=ends_whole):
         if may_be_cut := _CUT in lines:
             message = (
                 f"{file.name} ends within a line, which is left out. If it is cut short, "
@@ -65,30 +65,32 @@ def _scrapes(file: File, part: Part, *, ends_whole: bool = False) -> Iterator[Sc
             )
             part.warn("metrics_cut", message, 1)
         if (scrape := parse(lines, time_ns)).server:
-            yield replace(scrape, may_be_cut=may_be_cut)
+            yield replace(scrape, call_s=call_s, may_be_cut=may_be_cut)
     part.advance(file.size)
     if file.damaged:
         part.warn("events_lost", f"{file.name} is cut short; what precedes the cut is read.", 1)
 
 
-def _answers(file: File, *, ends_whole: bool) -> Iterator[tuple[list[str], int | None]]:
+def _answers(file: File, *, ends_whole: bool) -> Iterator[tuple[list[str], int | None, float]]:
     """Where answers were appended to one file, the next begins when a series comes again."""
     lines: dict[str, str] = {}
-    time_ns, size_bytes = None, 0
+    time_ns, call_s, size_bytes = None, 0.0, 0
     for line in _lines(file, ends_whole=ends_whole):
         if line == _CUT:
             lines[line] = line
+        if called := re.fullmatch(rf"{CALL_MARK}(\d{{1,19}})", line):
+            call_s = int(called[1]) / 1e9
         marked = re.fullmatch(rf"{TIME_MARK}(\d{{1,19}})", line)
         if not marked and not is_wanted(line):
             continue
         series = line.rpartition("}")[0] or line.split()[0]
         if marked or series in lines:
-            yield list(lines.values()), time_ns
-            lines, time_ns, size_bytes = {}, int(marked[1]) if marked else None, 0
+            yield list(lines.values()), time_ns, call_s
+            lines, time_ns, call_s, size_bytes = {}, int(marked[1]) if marked else None, 0, 0
         lines[series] = line
         _check_size(file, size_bytes := size_bytes + len(line))
     if not file.damaged:
-        yield list(lines.values()), time_ns
+        yield list(lines.values()), time_ns, call_s
 
 
 def _check_size(file: File, size_bytes: int) -> None:

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from inferprof.readers.metrics.scrape import Scrape
 
+_MOST_CALL_SHARE = 0.1
+_PROMPT_CALL_S = 0.1
+
 
 class Latency(NamedTuple):
     """The mean is exact. A percentile is only known to lie within its histogram's bucket."""
@@ -26,12 +29,16 @@ class Period:
     restarts: int = 0
     growth: dict[tuple[str, float | None], float] = field(default_factory=dict)
     """By quantity and bucket, summed over the engines."""
+    first_call_s: float = 0
+    """How long the answer that it starts from took."""
 
     @classmethod
     def between(cls, before: Scrape, after: Scrape) -> "Period":
         """An engine that restarted counts from zero: what it did just before that is not known."""
         restarted, new_process = restarted_engines(before, after), is_new_process(before, after)
-        period = cls(after, restarts=int(new_process or bool(restarted)))
+        period = cls(
+            after, restarts=int(new_process or bool(restarted)), first_call_s=before.call_s
+        )
         if not new_process:  # A series that one answer lacks does not begin anew in the next.
             # One that names no engine is the whole server's, and begins anew with any engine.
             kept = {
@@ -56,13 +63,22 @@ class Period:
             duration_s = self.duration_s + later.duration_s
         keys = self.growth.keys() | later.growth.keys()
         growth = {key: self.growth.get(key, 0) + later.growth.get(key, 0) for key in keys}
-        return Period(later.last, duration_s, self.restarts + later.restarts, growth)
+        restarts = self.restarts + later.restarts
+        return Period(later.last, duration_s, restarts, growth, self.first_call_s)
+
+    @property
+    def slow_call_s(self) -> float | None:
+        """How long the answer at one end took, if that leaves the duration in doubt."""
+        call_s = max(self.first_call_s, self.last.call_s)
+        return call_s if self.duration_s and is_slow(call_s, self.duration_s) else None
 
     def grew(self, quantity: str) -> float | None:
         return self.growth.get((quantity, None))
 
     def rate(self, amount: float | None) -> float | None:
-        return amount / self.duration_s if amount is not None and self.duration_s else None
+        if amount is None or not self.duration_s or self.slow_call_s:
+            return None
+        return amount / self.duration_s
 
     def ratio(self, part: str, whole: str) -> float | None:
         above, below = self.grew(part), self.grew(whole)
@@ -112,6 +128,11 @@ class Period:
         count = round(self.grew(f"{histogram}_count") or 0)
         percentiles = (_percentile_ms(buckets, count, mean_s, share) for share in (0.5, 0.9, 0.99))
         return Latency(count, 1000 * mean_s, *percentiles)
+
+
+def is_slow(call_s: float, duration_s: float) -> bool:
+    """Whether an answer that took so long is no end for a rate over that duration."""
+    return call_s > max(_PROMPT_CALL_S, _MOST_CALL_SHARE * duration_s)
 
 
 def restarted_engines(before: Scrape, after: Scrape) -> set[tuple[str | None, ...]]:

@@ -12,6 +12,7 @@ from inferprof.readers.metrics.continuity import NEWCOMER, SEVERAL_SERVERS, Cont
 from inferprof.readers.metrics.period import Period, sum_of
 from inferprof.readers.metrics.scrape import SEVERAL_MODELS, Scrape
 from inferprof.readers.requests.summaries import Distribution, Summary
+from inferprof.text.durations import duration
 
 
 def read(source: Source, part: Part, *, gauges: bool = True) -> None:
@@ -95,7 +96,7 @@ def _summarise(part: Part, period: Period, *, since_start: bool) -> None:
     summary = Summary(
         complete=None if period.requests is None else round(period.requests) - failed,
         failed=failed + round(period.grew("failures_not_in_requests") or 0),
-        duration_s=period.duration_s,
+        duration_s=None if period.slow_call_s else period.duration_s,
         input_tokens=period.grew("input_tokens"),
         output_tokens=period.grew("output_tokens"),
         distributions={
@@ -107,6 +108,12 @@ def _summarise(part: Part, period: Period, *, since_start: bool) -> None:
     span = "since the server started" if since_start else "from the first answer to the last"
     message = f"The server's own metrics, {span}: {summary}."
     part.note("server_metrics", f"{message} Their percentiles are estimates from buckets.")
+    if call_s := period.slow_call_s:
+        message = (
+            f"The first or last answer of /metrics took {duration(1e6 * call_s)}, so the time "
+            "between them is not known well enough for rates. Record for longer."
+        )
+        part.warn("slow_answer", message, 1)
     if period.restarts:
         message = (
             f"The server's counters restarted {period.restarts:,} times. What it did between the "

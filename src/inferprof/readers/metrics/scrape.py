@@ -49,6 +49,8 @@ class Scrape:
     kv_dtype: str | None = None
     """If the server says that its KV cache is quantised."""
     time_ns: int | None = None
+    call_s: float = 0
+    """How long the answer took. Its values may be from that long before `time_ns`."""
     started_s: float | None = None
     """When the server's process started."""
     gauges: dict[str, list[float]] = field(default_factory=dict)

@@ -1,12 +1,11 @@
 """A server's figures of the moment, for any view that shows them."""
 
-from collections import deque
 from dataclasses import dataclass, replace
 from functools import reduce
 from statistics import fmean
 
 from inferprof.readers.metrics.continuity import Continuity
-from inferprof.readers.metrics.period import Period, is_partial, mean_of, sum_of
+from inferprof.readers.metrics.period import Period, is_partial, is_slow, mean_of, sum_of
 from inferprof.readers.metrics.scrape import SEVERAL_MODELS, Scrape, Series
 from inferprof.serving.live.limit import DecodeLimit
 from inferprof.text.durations import duration
@@ -55,7 +54,7 @@ class Monitor:
     def __init__(self, window_s: float = 0, limit: DecodeLimit | None = None) -> None:
         self._window_s = window_s
         self.limit = limit
-        self._periods: deque[Period] = deque()
+        self._periods: list[Period] = []
         self._last: Scrape | None = None
         self._previous = Scrape()
         """As it came, whereas `_last` keeps the counters that it lacks."""
@@ -77,15 +76,28 @@ class Monitor:
         if doubt or self._absent & scrape.counters.keys():
             self._periods.clear()
         self._absent = self._last.counters.keys() - scrape.counters.keys()
-        while sum(each.duration_s or 0 for each in list(self._periods)[1:]) > self._window_s:
-            self._periods.popleft()
+        self._trim()
         period = reduce(Period.then, self._periods) if self._periods else Period(scrape)
         figures = _figures(period)
         if self.limit:
             figures = self._against(self.limit, figures, period)
-        verdict = f"Rates are not known. {doubt}" if doubt else _verdict(figures, scrape)
+        if call_s := period.slow_call_s:
+            doubt = f"An answer of /metrics took {duration(1e6 * call_s)}."
+        verdict = f"Rates are not known. {doubt}" if doubt else ""
+        # Without rates, a server with no request at this moment need not be idle.
+        if not doubt or figures.running or figures.waiting:
+            verdict = f"{_verdict(figures, scrape)} {verdict}".rstrip()
         verdict += f" {SEVERAL_MODELS}" * scrape.has_other_models
         return replace(figures, verdict=verdict)
+
+    def _trim(self) -> None:
+        """To the shortest span that fills the window and does not start from a slow answer."""
+        span_s = 0.0
+        for kept, period in enumerate(reversed(self._periods), 1):
+            span_s += period.duration_s or 0
+            if span_s > self._window_s and not is_slow(period.first_call_s, span_s):
+                self._periods = self._periods[-kept:]
+                return
 
     def _against(self, limit: DecodeLimit, figures: Figures, period: Period) -> Figures:
         # Until a request ends within the window, the lengths are those of the server's whole life.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from inferprof.errors import InputError
-from inferprof.readers.metrics import FACTS_MARK, FORMAT_VERSION, TIME_MARK
+from inferprof.readers.metrics import CALL_MARK, FACTS_MARK, FORMAT_VERSION, TIME_MARK
 from inferprof.readers.metrics.scrape import Scrape, is_wanted, parse
 from inferprof.serving.live.figures import Figures, Monitor
 from inferprof.serving.load.client import Client
@@ -41,6 +41,7 @@ class Sampler:
     async def scrape(self, advice: str = _ADVICE) -> Scrape:
         """Raises InputError if there is no answer, or none with a known name in it."""
         url = f"{self._client.root}/metrics"
+        asked_ns = self._epoch_ns + time.perf_counter_ns()
         try:
             async with asyncio.timeout(_TIMEOUT_S):
                 answer = await self._client.call("GET", "/metrics", advice)
@@ -50,11 +51,12 @@ class Sampler:
         lines = list(filter(is_wanted, answer.decode(errors="replace").splitlines()))
         # Parsing takes milliseconds, in which the load's stopwatch must go on.
         scrape = await asyncio.to_thread(parse, lines, time_ns)
+        scrape.call_s = (time_ns - asked_ns) / 1e9
         if not scrape.server:
             raise InputError(
                 f"{url} has no metrics of vLLM, SGLang, MindIE, llama.cpp or inferprof. {advice}"
             )
-        self._unwritten += (f"{TIME_MARK}{time_ns}", *lines)
+        self._unwritten += (f"{TIME_MARK}{time_ns}", f"{CALL_MARK}{time_ns - asked_ns}", *lines)
         self.flush()
         return scrape
 
