@@ -6,6 +6,7 @@ are in tests/serving/test_load.py, and their accuracy is in benchmarks/serving.p
 
 import json
 import os
+import re
 import signal
 import socket
 from contextlib import ExitStack
@@ -258,6 +259,32 @@ def test_hidden_tokens_are_not_spread_over_the_visible_ones(bench, start, reason
     [row] = run.json
     assert row["tpot_mean_ms"] == pytest.approx((row["e2e_mean_ms"] - row["ttft_mean_ms"]) / gaps)
     assert (row["output_tokens"], row["hidden_tokens"]) == (12, 11 - gaps)
+
+
+@pytest.mark.parametrize(
+    ("options", "warned"),
+    [
+        ("--concurrency 1", []),
+        ("--concurrency 1,2 -n 2", []),
+        ("--concurrency 1,2", ["concurrency 2: 4 of 4"]),
+        ("--concurrency 1 -n 7", ["concurrency 1: 3 of 7"]),
+        # A sweep first sends one request alone.
+        ("--sweep --rate 500 -n 4 --slo ttft:0.000001", ["rate 500: 1 of 4"]),
+    ],
+)
+def test_prompts_that_are_sent_again_are_warned_of(bench, start, tmp_path, options, warned):
+    file = write_lines(tmp_path / "p.jsonl", *({"prompt": each} for each in "abcd"))
+    said = bench(start().url, f"{options} --output-len 2 --prompts", file).err
+    assert re.findall(r"warning: (.*) prompts had been sent before", said) == warned
+
+
+@pytest.mark.parametrize(("loads", "warned"), [("1,2", True), ("2,1", False)])
+def test_a_lower_load_that_missed_the_objective_is_named(bench, start, tmp_path, loads, warned):
+    # The first load gets the prompt that fails.
+    file = write_lines(tmp_path / "p.jsonl", {"prompt": "http_429"}, {"prompt": "a"})
+    said = bench(start().url, f"--concurrency {loads} -n 1 --slo ttft:600000 --prompts", file).err
+    assert f"is concurrency {loads[-1]}." in said
+    assert ("missed it, so do not rely on that: concurrency 1." in said) == warned
 
 
 def test_a_closed_idle_connection_is_no_failure(bench, start):

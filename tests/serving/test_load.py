@@ -75,6 +75,13 @@ def test_what_would_mislead_is_warned_of():
         assert expected in warnings
 
 
+@pytest.mark.parametrize(("cached_tokens", "warned"), [(None, True), (2, True), (0, False)])
+def test_a_repeated_prompt_is_doubted_unless_nothing_was_cached(cached_tokens, warned):
+    outcomes = [answered(0, 1, 2), answered(0, 1, 2, repeated=True, cached_tokens=cached_tokens)]
+    warnings = " ".join(Measurement(Rate(1), outcomes).warnings(None, None))
+    assert ("1 of 2 prompts had been sent before" in warnings) == warned
+
+
 def test_arrivals_are_poisson_at_the_stated_rate():
     gaps_s = np.diff(Rate(50).offsets_s(5000, random.Random(1)))
     assert gaps_s.mean() == pytest.approx(0.02, rel=0.01)

@@ -71,6 +71,12 @@ class Measurement:
         waits_ns = [outcome.text_ns[0] - outcome.sent_ns for outcome in timed]
         return bool(np.polyfit(sent_ns, waits_ns, 1)[0] > _MAX_QUEUE_GROWTH)
 
+    @cached_property
+    def repeats(self) -> int:
+        """Prompts sent before, unless the server says that it had none of them cached."""
+        repeated = [outcome for outcome in self.successes if outcome.repeated]
+        return 0 if all(outcome.cached_tokens == 0 for outcome in repeated) else len(repeated)
+
     @property
     def within_slo(self) -> int:
         return self._verdicts[True]
@@ -146,6 +152,12 @@ class Measurement:
         total = _total(outcome.input_tokens for outcome in self.successes)
         if total and cached / total > _NOTABLE_CACHED_SHARE and not shares_prefixes:
             yield f"{cached / total:.0%} of the prompt tokens came from the server's prefix cache."
+        if self.repeats:
+            yield (
+                f"{self.repeats} of {len(self.outcomes)} prompts had been sent before, so a prefix "
+                "cache may flatter the figures. Turn it off, or give --prompts a line for every "
+                "request of the run."
+            )
         if (late_ns := max(outcome.late_ns for outcome in self.outcomes)) > _LATE_NS:
             yield f"this client was overloaded and sent up to {duration(late_ns / 1000)} late."
         if self.queue_grows:

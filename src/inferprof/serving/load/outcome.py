@@ -32,6 +32,8 @@ class Outcome:
     showed_reasoning: bool = False
     resent: bool = False
     """Whether the server closed an idle connection just as the request was sent on it."""
+    repeated: bool = False
+    """Whether its line of the file of prompts had been sent before."""
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None

@@ -1,11 +1,11 @@
 """One benchmark from start to end: calibration, warm-up, then a measurement per load."""
 
+import itertools
 import random
 import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
-from itertools import cycle
 from pathlib import Path
 
 from inferprof.errors import InputError
@@ -104,12 +104,23 @@ def _sender(client: Client, workload: Workload, made: prompts.RandomPrompts) -> 
     if workload.sharing:
         return Conversations(client, made, workload.sharing, *lengths).send_next
     if workload.listed:
-        listed = cycle(workload.listed)
-        return lambda: client.send(next(listed))
+        return _in_turn(client, workload.listed)
     if workload.loads and isinstance(replay := workload.loads[0], Replay):
         replayed = ((each.input_tokens, each.output_tokens) for each in replay.arrivals)
         return lambda: client.send(made.request(*next(replayed)))
     return lambda: client.send(made.request(*lengths))
+
+
+def _in_turn(client: Client, listed: Sequence[Body]) -> SendNext:
+    sent = itertools.count()
+
+    async def send_next() -> Outcome:
+        passes, line = divmod(next(sent), len(listed))
+        outcome = await client.send(listed[line])
+        outcome.repeated = passes > 0
+        return outcome
+
+    return send_next
 
 
 @asynccontextmanager
