@@ -1,6 +1,7 @@
 """The load generator's arithmetic, on made-up times."""
 
 import asyncio
+import json
 import random
 from array import array
 
@@ -11,7 +12,7 @@ from scipy import stats
 from inferprof.serving.load.arrivals import Concurrency, Rate
 from inferprof.serving.load.measurement import Goal, Measurement
 from inferprof.serving.load.outcome import Outcome
-from inferprof.serving.load.stream import _take_usage, _Usage
+from inferprof.serving.load.stream import _take_chunk, _take_usage, _Usage
 from inferprof.serving.load.sweep import search_rates
 from inferprof.text.slo import Slo
 
@@ -116,3 +117,33 @@ def test_tpot_is_unknown_where_uncounted_tokens_may_precede_the_first(first_ms, 
     assert outcome.tpot_ms == pytest.approx(tpot_ms)
     warnings = " ".join(Measurement(Rate(1), [outcome]).warnings(None, None))
     assert ("TPOT is unknown" in warnings) == (tpot_ms is None)
+
+
+@pytest.mark.parametrize(
+    ("chunks", "word", "counts", "too_low"),
+    [
+        ([16] * 4, " the", False, "24%"),  # 15 / 63
+        ([16] + [1] * 48, " the", False, "24%"),
+        ([32] * 2, "ab", True, "49%"),  # 31 / 63, where only the running count tells
+        ([5] + [1] * 59, " the", False, "6%"),  # 4 / 63
+        ([4] * 16, " the", False, None),  # 3 / 63 is under 5%
+        ([1] + [21] * 3, " the", False, None),
+        ([1] * 8, "你好吗", False, None),
+    ],
+)
+def test_a_first_chunk_that_biases_tpot_is_warned_of(monkeypatch, chunks, word, counts, too_low):
+    outcome, made = Outcome(sent_ns=0), 0
+    for tokens in chunks:
+        made += tokens
+        chunk = {"choices": [{"text": word * tokens}]}
+        if counts or made == sum(chunks):
+            chunk["usage"] = {"completion_tokens": made}
+        with monkeypatch.context() as patch:  # A token takes 20 ms.
+            patch.setattr("time.perf_counter_ns", lambda made=made: 20 * MS * made)
+            _take_chunk(json.dumps(chunk).encode(), outcome)
+    assert outcome.tpot_ms == pytest.approx(20 * (made - chunks[0]) / (made - 1))
+    warnings = " ".join(Measurement(Rate(1), [outcome]).warnings(None, None))
+    if too_low:
+        assert f"about {too_low} too low" in warnings and "took 20.00 ms each" in warnings
+    else:
+        assert not warnings

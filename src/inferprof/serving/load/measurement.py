@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ _MAX_QUEUE_GROWTH = 0.1
 _FEWEST_FOR_A_TREND = 8
 _LATE_NS = 50_000_000
 _NOTABLE_CACHED_SHARE = 0.25
+_NOTABLE_TPOT_BIAS = 0.05
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,7 @@ class Measurement:
                 f"TPOT is unknown for {count} answers that count more tokens than they show: the "
                 "server may hide reasoning, or put several tokens in a chunk. ITL is not affected."
             )
+        yield from self._tpot_bias()
         if count := sum(outcome.resent for outcome in self.outcomes):
             yield f"{count} were sent again, as the server had closed their idle connection."
         for name, asked in (("input_tokens", input_tokens), ("output_tokens", output_tokens)):
@@ -162,6 +165,15 @@ class Measurement:
             yield f"this client was overloaded and sent up to {duration(late_ns / 1000)} late."
         if self.queue_grows:
             yield "TTFT grew throughout the run: the server does not keep up with this rate."
+
+    def _tpot_bias(self) -> Iterator[str]:
+        tpots_ms, later_ms = self._latencies_ms("tpot"), self._latencies_ms("later_tpot")
+        if sum(tpots_ms) < (1 - _NOTABLE_TPOT_BIAS) * sum(later_ms):
+            yield (
+                f"TPOT is about {1 - sum(tpots_ms) / sum(later_ms):.0%} too low, as first chunks "
+                f"held several tokens. The later tokens took {duration(1000 * fmean(later_ms))} "
+                "each. Have the server stream single tokens, or ask for longer answers."
+            )
 
     def _latencies_ms(self, latency: str) -> Sequence[float]:
         if latency == "itl":

@@ -25,6 +25,10 @@ class Outcome:
     """When each chunk with text arrived."""
     words: int = 0
     """In all the text that was streamed, reasoning included."""
+    first_words: int = 0
+    """In the first chunk with text."""
+    first_count: int | None = None
+    """The output tokens up to that chunk, if the server sent a running count with it."""
     answer: list[str] | None = None
     """The pieces of its text, where a conversation needs them."""
     hidden_tokens: int = 0
@@ -48,6 +52,8 @@ class Outcome:
     def add_text(self, text: str, now_ns: int) -> None:
         self.text_ns.append(now_ns)
         self.words += len(_WORD.findall(text))
+        if len(self.text_ns) == 1:
+            self.first_words = self.words
 
     @property
     def may_hide_tokens(self) -> bool:
@@ -79,6 +85,20 @@ class Outcome:
         if self.failure or len(self.text_ns) < 2 or tokens_each <= 1 or self.may_hide_tokens:
             return None
         return (self.end_ns - self.text_ns[0]) / 1e6 / (tokens_each - 1)
+
+    @property
+    def later_tpot_ms(self) -> float | None:
+        """TPOT if only the tokens after the first chunk count, not all but one."""
+        if (tpot_ms := self.tpot_ms) is None:
+            return None
+        tokens = (self.output_tokens or 0) - self.hidden_tokens
+        # A token may be several words, as in Chinese or a run of marks.
+        by_words = self.first_words * min(tokens / max(self.words, 1), 1)
+        first = self.first_count if self.first_count and not self.hidden_tokens else by_words
+        each = tokens / self.sequences
+        # Every later chunk holds a token too.
+        later = max(each - max(first, 1), (len(self.text_ns) - 1) / self.sequences)
+        return tpot_ms * max((each - 1) / later, 1)
 
     @property
     def e2e_ms(self) -> float | None:

@@ -119,6 +119,8 @@ def _take_chunk(data: bytes, outcome: Outcome) -> bool:
     if chunk.usage:
         _take_usage(chunk.usage, outcome)
         so_far = chunk.usage.completion_tokens or 0
+        if shown and len(outcome.text_ns) == 1:
+            outcome.first_count = so_far
         # Where every chunk has a running count, the first shows what came before it.
         if len(outcome.text_ns) == 1 and not finished and so_far > 2 * len(shown.encode()) > 0:
             outcome.hidden_tokens = so_far - 1
