@@ -261,7 +261,8 @@ def _conclude(measurements: "Sequence[Measurement]", workload: "Workload", *, ga
     beyond = " Every load did, so the limit is higher." if len(met) == len(measurements) else ""
     note(f"The highest load that meets {workload.goal.slo} is {max(met)}.{beyond}")
     missed = {each.load for each in measurements if each.is_judged and not each.meets_goal}
-    if lower := sorted(load for load in missed if load < max(met)):
+    ordered = sorted({*missed, max(met)})
+    if lower := ordered[: ordered.index(max(met))]:
         warn(f"A lower load missed it, so do not rely on that: {', '.join(map(str, lower))}.")
     if any(each.repeats for each in measurements if each.load == max(met)):
         warn(f"{max(met)} may have met it only because its prompts had been sent before.")
