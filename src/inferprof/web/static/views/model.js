@@ -34,11 +34,12 @@ export default async function model(parameters, capture) {
   const phase = parameters.has("step") ? null : (parameters.get("phase") ?? usualPhase(phases));
   const selection = { ...picked("rank", "step"), phase: capture.steps ? phase : null };
   const hasBaseline = capture.baseline && !isOn("alone");
+  const offered = phase ? phases : [["", "of this step"], ...phases];
   const head = row(
     el("h1", "Model"),
     atEnd(
       capture.baseline && checkbox("Without the baseline", "alone", { colour: null }),
-      phases.length > 1 && choice("Phase", "phase", phases, phase, { step: null }),
+      phases.length > 1 && choice("Phase", "phase", offered, phase, { step: null }),
       narrowing("Rank", "rank", capture.ranks),
       capture.steps &&
         entry("Step", "step", { type: "number", min: 0, class: "short", placeholder: "mean" }),
