@@ -2,17 +2,17 @@
 
 from itertools import pairwise
 
-import numpy as np
-
 from inferprof.views import Views, cached_per_reading
 from inferprof.views.modules.names import CODES, OTHER
 from inferprof.views.modules.reuse import placed
-from inferprof.views.modules.roles import BACKWARD
 
 
 @cached_per_reading
 def has_unusual_layers(views: Views) -> bool:
     """A matmul is left over in most steps. In one or two, the recording may only have cut them."""
+    import numpy as np
+
+    from inferprof.views.modules.roles import BACKWARD
     from inferprof.views.modules.runs import runs_of
 
     steps = unusual = 0

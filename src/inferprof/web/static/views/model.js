@@ -2,7 +2,7 @@
 
 import { hasSetup, isOn, picked, to } from "../address.js";
 import { apiUrl, get, getReady } from "../api.js";
-import { checkbox, choice, entry, narrowing, tabs } from "../controls.js";
+import { checkbox, choice, entry, narrowing, orDefault, tabs } from "../controls.js";
 import { around } from "../details.js";
 import { atEnd, button, card, el, empty, hint, problem, row } from "../dom.js";
 import { exportLink } from "../download.js";
@@ -34,7 +34,7 @@ export default async function model(parameters, capture) {
   const phase = parameters.has("step") ? null : (parameters.get("phase") ?? usualPhase(phases));
   const selection = { ...picked("rank", "step"), phase: capture.steps ? phase : null };
   const hasBaseline = capture.baseline && !isOn("alone");
-  const offered = phase ? phases : [["", "of this step"], ...phases];
+  const offered = phase ? phases : orDefault(phases, "of this step");
   const head = row(
     el("h1", "Model"),
     atEnd(
