@@ -8,6 +8,7 @@ from inferprof.analysis.compare.matching import Match, Steps, match, steps_of, w
 from inferprof.analysis.compare.samples import Samples
 from inferprof.analysis.compare.statistics import Floats
 from inferprof.capture.intervals import Integers
+from inferprof.capture.lookups import Flags
 
 STEP_TIME, BUSY_TIME = "step time", "busy time"
 _TIME_COLUMNS = {STEP_TIME: "duration_us", BUSY_TIME: "busy_us"}
@@ -51,24 +52,19 @@ def choose(old: Side, in_old: Integers, new: Side, in_new: Integers) -> Choice:
     """A step whose idle time is unknown may lack kernels, or hold other steps' work."""
     sides = (old, in_old), (new, in_new)
     # With many ranks, most steps may be blind on one of them.
-    for blind in zip(*(side.samples.blind() for side, _ in sides), strict=True):
-        lost = [rows[own[rows]] for (_, rows), own in zip(sides, blind, strict=True)]
-        if all(
-            _leaves_enough(len(rows), len(own)) for (_, rows), own in zip(sides, lost, strict=True)
-        ):
-            kept = [
-                (side, np.setdiff1d(rows, own))
-                for (side, rows), own in zip(sides, lost, strict=True)
-            ]
-            return _chosen(STEP_TIME, *kept)._replace(blind=lost[1], blind_in_baseline=len(lost[0]))
+    for old_blind, new_blind in zip(old.samples.blind(), new.samples.blind(), strict=True):
+        old_lost, new_lost = old_blind[in_old], new_blind[in_new]
+        if _leaves_enough(old_lost) and _leaves_enough(new_lost):
+            chosen = _chosen(STEP_TIME, (old, in_old[~old_lost]), (new, in_new[~new_lost]))
+            return chosen._replace(blind=in_new[new_lost], blind_in_baseline=int(old_lost.sum()))
     timed = [(side, rows[~np.isnan(side.time_us(BUSY_TIME)[rows])]) for side, rows in sides]
     if all(len(rows) for _, rows in timed):
         return _chosen(BUSY_TIME, *timed)
     return _chosen(STEP_TIME, *sides)
 
 
-def _leaves_enough(steps: int, lost: int) -> bool:
-    return not lost or steps - lost >= max(min(steps / 2, _ENOUGH_STEPS), 2)
+def _leaves_enough(lost: Flags) -> bool:
+    return not lost.any() or int((~lost).sum()) >= max(min(len(lost) / 2, _ENOUGH_STEPS), 2)
 
 
 def _chosen(measure: str, *sides: tuple[Side, Integers]) -> Choice:
