@@ -141,3 +141,12 @@ def test_a_wait_before_the_engine_is_a_finding(tmp_path, sent_ms, saving_us):
     record(tmp_path, "client", ("a", sent_ms, 500, 600, None))
     savings = {row["id"]: row["saving_us"] for row in inferprof.open(tmp_path).findings()}
     assert savings.get("outside_engine") == saving_us
+
+
+def test_tokens_that_the_engine_does_not_stream_are_no_wait_outside_it(tmp_path):
+    record(tmp_path, "engine", ("a", 0, 50, 900, None))
+    record(tmp_path, "client", ("a", 0, 650, 901, None))
+    profile = inferprof.open(tmp_path)
+    assert not [*profile.findings()]
+    parts = {row["part"]: row["mean_us"] for row in profile.report()["request_ledger"]}
+    assert parts["outside engine"] == pytest.approx(1000)

@@ -13,6 +13,9 @@ COUNTS = ("attn_dp_size", "max_running_requests", "chunked_prefill_size", "num_s
 SHARES = ("gpu_memory_utilization", "mem_fraction_static")
 WORDS = ("quantization", "enable_expert_parallel")
 _ALL_GROUPS = {"max_running_requests": "max_batch_size", "chunked_prefill_size": "max_step_tokens"}
+_UNCHUNKED, _UNCHUNKED_STEP_TOKENS = ("chunked_prefill_size", -1), 16_384
+"""SGLang then reads each prompt whole, and fills a step up to its --max-prefill-tokens."""
+_AS_STORED = ("auto", "compressed-tensors", "modelopt", "quark")
 _YES, _NO = ("true", "yes", "1"), ("false", "no", "0")
 
 
@@ -36,7 +39,9 @@ def translated(
         if "tp" in own:
             values["tp"] = own["tp"] // groups
     for column, option in _ALL_GROUPS.items():
-        if wanted(column, option):
+        if wanted(column, option) and (column, row[column]) == _UNCHUNKED:
+            values[option] = max(values.get("input_len") or 0, _UNCHUNKED_STEP_TOKENS)
+        elif wanted(column, option):
             if row[column] < 1:
                 raise InputError(f"{column} is {row[column]}; it must be above 0.")
             values[option] = ceil(row[column] / max(values.get("dp", 1), 1))
@@ -60,10 +65,10 @@ def translated(
 
 def _precision(method: str) -> str | None:
     """As in `fp8_per_tensor` or `modelopt_fp4`. A method such as `awq` leaves the type open."""
-    if method.casefold() == "auto":
+    if method.casefold() in _AS_STORED:
         return None
     named = set(map(find_dtype, re.split(r"[\W_]", method))) - {None}
-    # In a name such as `w4a8_fp8`, the type may be the activations'.
-    if len(named) != 1 or re.search(r"w4|a16", method.casefold()):
+    # In a name such as `w4a8_fp8`, the type may be the activations', or only the experts'.
+    if len(named) != 1 or re.search(r"w4|a16|experts", method.casefold()):
         raise InputError(f"quantization '{method[:40]}' names no type. Add the column precision.")
     return named.pop()

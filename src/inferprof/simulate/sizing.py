@@ -222,7 +222,11 @@ class Search:
             fewest = min((each.case.devices for each in enough), default=guess)
             if fewest <= self.max_devices:
                 return "The target is met for a few clients, but by no deployment at this load."
-            return f"--max-devices is in the way: this load needs about {fewest:,} devices."
+            untried = " Larger replicas were not tried, and may need fewer."
+            return (
+                f"--max-devices is in the way: this load needs about {fewest:,} devices."
+                + untried * (self.max_devices < max(_TP_SIZES))
+            )
         fitting = [each for each in self.misses if each.predicted["fits"]]
         if not fitting:
             reason = self.misses[-1].predicted["reason"] if self.misses else None

@@ -130,3 +130,11 @@ def test_series_that_a_server_makes_at_their_first_use_count_from_zero():
     ended = 'vllm:request_success_total{{finished_reason="{}"}} {}'.format
     [now] = watched([[ended("stop", 7)], [ended("stop", 9), ended("length", 5000)]])
     assert now.requests_per_s == 2 + 5000
+
+
+def test_a_restart_with_fewer_engines_is_no_answer_that_was_cut_short(tmp_path):
+    (tmp_path / "before").write_text("\n".join([*engine(500), *engine(500, 'engine="1"'), ""]))
+    (tmp_path / "after").write_text("\n".join([*engine(30), ""]))
+    report = inferprof.open(tmp_path).report()
+    assert report["requests"]["complete"] == 10 * 30
+    assert "answers_left_out" not in [each["code"] for each in report["notices"]]

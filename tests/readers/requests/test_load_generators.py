@@ -200,3 +200,36 @@ def test_totals_alone_cannot_be_held_against_objectives(tmp_path):
     totals = write(tmp_path / "b.json", {"completed": 4, "duration": 1, "mean_ttft_ms": 50})
     report = inferprof.open(totals).report(slo="ttft:200")
     assert "slo_unused" in [each["code"] for each in report["notices"]]
+
+
+def test_cut_requests_that_had_waited_too_long_miss_the_objective(tmp_path):
+    waiting = [{"info": {"timings": {"request_start": start}}} for start in (8.5, 9, 9.9)]
+    path = write_guidellm(tmp_path / "b.json", [guidellm_request("a", 8)], waiting, duration=2)
+    profile = inferprof.open(path)
+    # At the cut they had waited for 1.5, 1 and 0.1 s.
+    goodput = profile.report(slo="ttft:1200")["requests"]["goodput"]
+    assert (goodput["good"], goodput["judged"]) == (1, 2)
+    assert "2 requests had waited longer" in notices(profile)["requests_stranded"]
+
+
+def write_spans(path, starts_s):
+    spans = [
+        {"name": "llm_request", "spanId": str(start)}
+        | {"startTimeUnixNano": start * 10**9, "endTimeUnixNano": (start + 1) * 10**9}
+        for start in starts_s
+    ]
+    write(path, {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]})
+
+
+def test_a_quiet_servers_rotated_spans_are_one_run(tmp_path):
+    write_spans(tmp_path / "a.json", (100, 190))
+    write_spans(tmp_path / "b.json", (280, 370))
+    assert inferprof.open(tmp_path).report()["requests"]["duration_s"] == 371 - 100
+
+
+def test_a_pause_that_clients_and_spans_both_show_counts_once(tmp_path):
+    for start in (100, 500):
+        write_spans(tmp_path / f"spans{start}.json", (start, start + 1))
+        sent = [guidellm_request(str(start), start)]
+        write_guidellm(tmp_path / f"client{start}.json", sent, duration=1)
+    assert inferprof.open(tmp_path).report()["requests"]["duration_s"] == 2 + 2

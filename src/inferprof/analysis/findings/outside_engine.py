@@ -7,7 +7,8 @@ from inferprof.analysis.findings.run import Run
 from inferprof.text.durations import duration
 
 _SHARE_OF_TTFT = 0.5
-_OUTSIDE_MS = "(client_ttft_ms - ttft_ms)"
+# Tokens that the engine made but did not stream also delay the first that a client sees.
+_OUTSIDE_MS = "least(client_ttft_ms - ttft_ms, outside_ms)"
 
 
 def outside_engine(run: Run) -> Iterator[Finding]:
@@ -16,7 +17,8 @@ def outside_engine(run: Run) -> Iterator[Finding]:
     [evidence] = run.views.rows(
         f"""SELECT median({_OUTSIDE_MS} / client_ttft_ms) AS share_of_ttft,
             1000 * median({_OUTSIDE_MS}) AS median_us
-        FROM request_latencies WHERE outcome = 'complete' AND client_ttft_ms > 0"""
+        FROM request_latencies WHERE outcome = 'complete' AND client_ttft_ms > 0
+            AND ttft_ms NOT NULL"""
     )
     if (evidence["share_of_ttft"] or 0) >= _SHARE_OF_TTFT:
         yield Finding(

@@ -90,10 +90,14 @@ def _duration_s(views: Views) -> float | None:
         quiet AS (
             SELECT max(to_ns) OVER earlier AS since_ns, from_ns AS until_ns FROM seen
             WINDOW earlier AS (ORDER BY from_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)),
+        -- A server's record and its clients' may show the same pause.
+        pauses AS (
+            SELECT greatest(pause[1], max(pause[2]) OVER earlier) AS began_ns, pause[2] AS ended_ns
+            FROM (SELECT value::BIGINT[] AS pause FROM metadata WHERE key = 'pause_ns')
+            WINDOW earlier AS (ORDER BY pause ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)),
         paused AS (
-            SELECT greatest(least(until_ns, pause[2]) - greatest(since_ns, pause[1]), 0) AS ns
-            FROM quiet, (SELECT value::BIGINT[] AS pause FROM metadata WHERE key = 'pause_ns')
-            WHERE since_ns < until_ns)
+            SELECT greatest(least(until_ns, ended_ns) - greatest(since_ns, began_ns), 0) AS ns
+            FROM quiet, pauses WHERE since_ns < until_ns)
         SELECT nullif(coalesce(
             (SELECT sum(value::DOUBLE) FROM metadata WHERE key IN ('duration_s', 'span_s')
                 AND NOT EXISTS (FROM notices WHERE code = 'server_requests_unpaired'))
@@ -125,8 +129,9 @@ def _goodput(views: Views, slo: Slo, duration_s: float | None) -> Figures:
     """A failed request misses the objectives; one with a bounded latency unknown is not judged."""
     good, judged, unjudged, at_client = views.rows(
         f"""SELECT count(*) FILTER (met) AS good, count(met) AS judged,
-            count(*) - judged AS unjudged, count(client_e2e_ms) > 0 AS at_client
-        FROM (SELECT *, {meets(slo)} AS met FROM request_latencies WHERE outcome != 'partial')"""
+            count(*) FILTER (met IS NULL AND outcome != 'partial') AS unjudged,
+            count(client_e2e_ms) > 0 AS at_client
+        FROM (SELECT *, {meets(slo)} AS met FROM request_latencies)"""
     )[0].values()
     # Failures can always be judged, and alone say nothing of the others.
     is_known = judged and (good or not unjudged)

@@ -12,17 +12,21 @@ _COLUMNS = (
     *("e2e_ms", "outside_ms", "outcome", "status", "error", "cached_tokens"),
     *("client_ttft_ms", "client_e2e_ms"),
 )
-_AS_A_USER_SEES = {
-    "ttft_ms": "coalesce(client_ttft_ms, ttft_ms)",
-    "tpot_ms": """coalesce(
-        nullif(client_e2e_ms - client_ttft_ms, 0) / nullif(output_tokens - 1, 0), tpot_ms)""",
-    "e2e_ms": "coalesce(client_e2e_ms, e2e_ms)",
+_AT_THE_CLIENT = {
+    "ttft_ms": "client_ttft_ms",
+    "tpot_ms": "nullif(client_e2e_ms - client_ttft_ms, 0) / nullif(output_tokens - 1, 0)",
+    "e2e_ms": "client_e2e_ms",
 }
+_UNTIL_CUT_MS = """(SELECT 1000 * min(period[2]) - arrival_ns / 1e6
+    FROM (SELECT value::DOUBLE[] AS period FROM metadata WHERE key = 'period_s')
+    WHERE period[2] >= arrival_ns / 1e9)"""
+_AT_LEAST = {"ttft_ms": f"coalesce(ttft_ms, {_UNTIL_CUT_MS})", "e2e_ms": _UNTIL_CUT_MS}
+"""The latencies of a request that a load generator's time limit cut."""
 
 
 def requests(views: Views, slo: Slo | None = None, sort: str | None = None) -> Table:
     require_requests(views)
-    verdict = f", CASE WHEN outcome != 'partial' THEN {meets(slo)} END AS meets_slo" if slo else ""
+    verdict = f", {meets(slo)} AS meets_slo" if slo else ""
     source = "FROM request_latencies"
     if views.target.model is not None:
         source = ", ttft_limit_ms, tpot_limit_ms FROM request_limits"
@@ -37,11 +41,16 @@ def requests(views: Views, slo: Slo | None = None, sort: str | None = None) -> T
 
 def meets(slo: Slo) -> str:
     """SQL over `request_latencies`. A single token has no TPOT, so it meets any such bound."""
-    bounds = (
-        f"({_AS_A_USER_SEES[name]} <= {bound!r}{' OR output_tokens = 1' * (name == 'tpot_ms')})"
+    within = (
+        f"(if(client_e2e_ms IS NULL, {name}, {_AT_THE_CLIENT[name]}) <= {bound!r}"
+        f"{' OR output_tokens = 1' * (name == 'tpot_ms')})"
         for name, bound in slo.bounds_ms.items()
     )
-    return " AND ".join(("outcome = 'complete'", *bounds))
+    beyond = (
+        f"{_AT_LEAST[name]} > {ms!r}" for name, ms in slo.bounds_ms.items() if name in _AT_LEAST
+    )
+    return f"""CASE WHEN outcome != 'partial' THEN outcome = 'complete' AND {" AND ".join(within)}
+        WHEN status = 'incomplete' AND ({" OR ".join(("false", *beyond))}) THEN false END"""
 
 
 def require_requests(views: Views, request: str | None = None) -> None:

@@ -13,7 +13,7 @@ from inferprof.errors import InputError
 from inferprof.readers.base import Part
 from inferprof.readers.files import File
 from inferprof.readers.metrics import CALL_MARK, FACTS_MARK, FORMAT_VERSION, TIME_MARK
-from inferprof.readers.metrics.period import is_partial
+from inferprof.readers.metrics.period import is_partial, restarted_engines
 from inferprof.readers.metrics.scrape import Scrape, is_wanted, parse
 
 MAX_SCRAPE_BYTES = 2**25
@@ -152,6 +152,10 @@ def _whole(scrapes: Iterable[Scrape], part: Part) -> Iterator[Scrape]:
         previous = scrape
     if held:
         yield held
+        # No later answer can show that a restarted server has fewer engines than it had.
+        if previous is not held and not previous.may_be_cut and restarted_engines(held, previous):
+            left_out -= 1
+            yield previous
     if left_out:
         message = f"Answers left out for lacking counters, as when cut short: {left_out:,}."
         part.warn("answers_left_out", message, left_out)

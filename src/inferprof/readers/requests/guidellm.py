@@ -64,14 +64,15 @@ class _Report(msgspec.Struct):
 def read(source: Source, part: Part) -> None:
     documents = Documents(source.files[0], part)
     stages: list[list[dict[str, Any]]] = []
-    left_out, ends_s = 0, 0.0
+    left_out, stranded, ends_s = 0, 0, 0.0
     for report in documents.read(_Report):
         for stage in report.benchmarks:
             stages.append(rows := _rows(stage, documents))
             totals = stage.metrics.request_totals
             left_out += max(sum(totals.get(status) or 0 for status in _STATUSES) - len(rows), 0)
             ends_s += (own_s := (stage.warmup_duration or 0) + (stage.cooldown_duration or 0))
-            add_period(part, rows, stage.duration and stage.duration + own_s)
+            add_period(part, rows, length_s := stage.duration and stage.duration + own_s)
+            stranded += _stranded(rows, length_s or 0)
     if not any(stages):
         cause = (
             f"is damaged ({documents.first_loss})" if documents.first_loss else "lists no request"
@@ -86,6 +87,12 @@ def read(source: Source, part: Part) -> None:
             "Percentiles are the sample's, and throughput is too low. Have guidellm keep them all."
         )
         part.warn("requests_sampled", message, left_out)
+    if stranded:
+        message = (
+            f"When time ran out, {stranded:,} requests had waited longer for a first token than "
+            "any complete one. The server may be overloaded, and the percentiles are too low."
+        )
+        part.warn("requests_stranded", message, stranded)
     if ends_s > _NEGLIGIBLE_S:
         message = (
             f"{source.path.name} has {duration(1e6 * ends_s)} of warm-up and cool-down. Their "
@@ -124,6 +131,15 @@ def _row(request: _Request, status: str | None) -> dict[str, Any]:
     # guidellm's own latency runs on to the end of the stream, but its ITL ends at the last token.
     last_s = times.last_token_iteration or request.last_token_time
     return row | {"end_ns": nanoseconds(last_s or times.request_end or request.end_time)}
+
+
+def _stranded(rows: list[dict[str, Any]], length_s: float) -> int:
+    sent = [row for row in rows if row["arrival_ns"] and row["status"] != "error"]
+    cut_ns = min((row["arrival_ns"] for row in sent), default=0) + 1e9 * length_s
+    answered = (row for row in sent if row["first_token_ns"] and not row["status"])
+    longest_ns = max((row["first_token_ns"] - row["arrival_ns"] for row in answered), default=0)
+    waiting = (row for row in sent if row["status"] and not row["first_token_ns"])
+    return sum(cut_ns - row["arrival_ns"] > longest_ns for row in waiting)
 
 
 def _in_brief(rows: list[dict[str, Any]]) -> str:

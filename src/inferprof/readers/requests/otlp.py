@@ -4,9 +4,8 @@ vLLM sends one span per request. SGLang sends one too, with its stages two level
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
-from math import inf
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -33,7 +32,13 @@ _TYPES = {
     **dict.fromkeys(("queue_s", "prefill_s", "ttft_s", "e2e_s"), "DOUBLE"),
     "failed": "BOOLEAN",
 }
-_LONGEST_GAP_NS = 60 * 10**9
+_LEAST_PAUSE_NS = 60 * 10**9
+
+
+class _Extent(NamedTuple):
+    from_ns: int
+    to_ns: int
+    longest_gap_ns: int
 
 
 class _Figures(msgspec.Struct):
@@ -116,29 +121,31 @@ def read(source: Source, part: Part) -> None:
 
 
 def _spans(source: Source, part: Part) -> Iterator[dict[str, Any]]:
-    extents_ns = []
+    by_file = []
     for file in source.files:
-        documents, from_ns, to_ns = Documents(file, part), inf, -inf
+        documents, starts_ns, end_ns = Documents(file, part), [], 0
         for document in documents.read(_Document):
             scopes = (scope for each in document.resource_spans for scope in each.scope_spans)
             for span in documents.convert((s for scope in scopes for s in scope.spans), _Span):
                 for figures in documents.convert([_attributes(span)], _Figures):
-                    from_ns = min(from_ns, span.start_time_unix_nano)
-                    to_ns = max(to_ns, span.end_time_unix_nano)
+                    starts_ns.append(span.start_time_unix_nano)
+                    end_ns = max(end_ns, span.end_time_unix_nano)
                     yield _identity(span) | msgspec.structs.asdict(figures)
-        if from_ns <= to_ns:
-            extents_ns.append((int(from_ns), int(to_ns)))
-    _note_pauses(part, extents_ns)
+        if starts_ns:
+            gaps_ns = (later - earlier for earlier, later in pairwise(sorted(starts_ns)))
+            by_file.append(_Extent(min(starts_ns), end_ns, max(gaps_ns, default=0)))
+    _note_pauses(part, sorted(by_file))
 
 
-def _note_pauses(part: Part, extents_ns: Sequence[tuple[int, int]]) -> None:
-    """Files that a collector rotated follow each other closely. Those of separate runs do not."""
-    extents_ns = sorted(extents_ns)
-    ends_ns = accumulate((to_ns for _, to_ns in extents_ns), max)
-    gaps_ns = (
-        [end_ns, from_ns] for end_ns, (from_ns, _) in zip(ends_ns, extents_ns[1:], strict=False)
-    )
-    pauses_ns = [gap_ns for gap_ns in gaps_ns if gap_ns[1] - gap_ns[0] > _LONGEST_GAP_NS]
+def _note_pauses(part: Part, files: Sequence[_Extent]) -> None:
+    """A collector rotates its file between any two spans. Separate runs lie further apart."""
+    usual_ns = max([_LEAST_PAUSE_NS, *(2 * file.longest_gap_ns for file in files)])
+    ends_ns = accumulate((file.to_ns for file in files), max)
+    pauses_ns = [
+        [end_ns, later.from_ns]
+        for end_ns, later in zip(ends_ns, files[1:], strict=False)
+        if later.from_ns - end_ns > usual_ns
+    ]
     for pause_ns in pauses_ns:
         part.add("metadata", key="pause_ns", value=repr(pause_ns))
     if pauses_ns:

@@ -17,7 +17,8 @@ waits AS (
     SELECT 'ttft' AS metric, id, greatest(arrival_ns, scheduled_ns) AS first_ns,
         first_token_ns AS last_ns, 1 AS tokens, 1e6 * ttft_ms AS whole_ns,
         least(1e6 * coalesce(queue_ms, 0), whole_ns) AS queue_ns,
-        1e6 * greatest(client_ttft_ms - ttft_ms, 0) AS client_ns
+        -- Tokens that the engine did not stream delay a client's first, but not outside the engine.
+        1e6 * greatest(least(coalesce(client_ttft_ms - ttft_ms, 0), outside_ms), 0) AS client_ns
     FROM complete WHERE ttft_ms >= 0
     UNION ALL
     SELECT 'tpot', id, first_token_ns, end_ns, output_tokens - 1, 1e6 * (e2e_ms - ttft_ms), 0, 0
