@@ -63,7 +63,7 @@ def table_notices(
     """The `limit_notices` of both runs, and what makes a table's differences no true ones."""
     notices = list(profile.limit_notices(about))
     if baseline is not None:
-        from inferprof.analysis.compare.notices import baseline_notices
+        from inferprof.analysis.tables.baseline import baseline_notices
 
         notices += (
             each | {"message": OF_BASELINE + each["message"]}
@@ -73,7 +73,7 @@ def table_notices(
         notices += map(
             dict, baseline_notices(*sides, Selection(**selected), of_totals=about == "kernels")
         )
-    return Table.from_dicts(notices, tuple(Notice.__annotations__))
+    return Table.of(Notice, notices)
 
 
 def clear_cache() -> int:

@@ -1,7 +1,7 @@
 """`inferprof ops` and `inferprof calls`, which share their options."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -20,9 +20,6 @@ from inferprof.cli.options import (
 )
 from inferprof.cli.target import NO_TARGET, with_target
 from inferprof.limits.target import Target
-
-if TYPE_CHECKING:
-    pass
 
 _TERMINAL_ROWS = 15
 

@@ -224,9 +224,7 @@ def explanation(simulation: Simulation, catalogue: Catalogue) -> list[ModuleStep
             alone = Batch(Requests.alike(1, new, prompt))
             by_phase["prefill"].append((reader.terms, alone, share * len(flights)))
         for batch, steps, _, _ in typical_steps(simulation, served):
-            both = batch.prefill.tokens and batch.decode.tokens
-            phase = "mixed" if both else "prefill" if batch.prefill.tokens else "decode"
-            by_phase[phase].append((replica.terms, batch, share * steps))
+            by_phase[batch.phase].append((replica.terms, batch, share * steps))
     rows = []
     for phase, typical in sorted(by_phase.items()):
         count = sum(steps for _, _, steps in typical)

@@ -55,12 +55,11 @@ def gate(rows: Sequence[Comparison], percent: float) -> Outcome:
 
     sampled = [row for row in judged if row["verdict"] not in (TOO_FEW_SAMPLES, NOT_COMPARABLE)]
     slower = [row for row in sampled if is_over(row) and row["verdict"] == SLOWER]
-    regressions = [row for row in slower if not turns_on_contexts(row)]
     lone = [row for row in judged if row not in sampled and is_over(row)]
     large = [row for row in lone if (row["diff_share"] or 0) >= _UNMISTAKABLE_SHARE]
     # Beside better evidence, a lone step must be known to have done the same work.
     large = [row for row in large if not (sampled and _may_differ_in_work(row))]
-    regressions += [row for row in large if not turns_on_contexts(row)]
+    regressions = [row for row in slower + large if not turns_on_contexts(row)]
     if lone and not sampled and not regressions:
         refusal = (
             f"--fail-over cannot tell a slowdown of {lone[0]['diff_share']:.1%} from noise "

@@ -46,7 +46,7 @@ def doubts(
     # A stage's idle time follows the other stages' kernels.
     if len({rank.measured.stage for rank in ranks}) == 1:
         timed = [step for step in steps if step.times_us.keys() - {IDLE, WHOLE}]
-        yield from _of_idle_steps(timed, ranks[0].measured.launch_pace.hidden_shares().keys())
+        yield from _of_idle_steps(timed, ranks[0].measured.launch_pace.hidden_shares.keys())
     if changes.of_hardware and any(WHOLE in step.times_us for step in steps):
         yield (
             "Without kernels, all that is not `idle` is taken as the device's time, and `idle` as "
@@ -87,7 +87,7 @@ def doubts(
 
 def _of_launches(ranks: Sequence[ChangedRank]) -> Iterator[str]:
     for rank in ranks:
-        for phase, share in rank.measured.launch_pace.hidden_shares().items():
+        for phase, share in rank.measured.launch_pace.hidden_shares.items():
             if share > _WORTH_A_WORD:
                 steps = "steps" if phase == "other" else f"{phase} steps"
                 yield (

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 from inferprof.analysis.whatif.curves import Curves
 from inferprof.analysis.whatif.hidden import Hidden, Place, StepKind
 from inferprof.analysis.whatif.measured import IDLE, MeasuredStep, Times
-from inferprof.analysis.whatif.speedups import Factors
+from inferprof.analysis.whatif.speedups import Factors, sped
 from inferprof.limits.model import Batch
 
 
@@ -33,15 +33,13 @@ class LaunchPace:
 
     def formed(self, batch: Batch, times_us: Times, factors: Factors) -> Times:
         """The same for a step that the scheduler forms."""
-        phase = (
-            "decode" if not batch.prefill.tokens else "mixed" if batch.decode.tokens else "prefill"
-        )
         if not self._hidden or not (
-            places := self._places(StepKind.of(phase, batch.tokens, 0), False)
+            places := self._places(StepKind.of(batch.phase, batch.tokens, 0), False)
         ):
             return times_us
-        return self._paced(phase, places, self._usual_us(batch), times_us, factors)
+        return self._paced(batch.phase, places, self._usual_us(batch), times_us, factors)
 
+    @cached_property
     def hidden_shares(self) -> dict[str, float]:
         """Of each phase's time in kernels."""
         hidden_us: dict[str, float] = defaultdict(float)
@@ -57,8 +55,8 @@ class LaunchPace:
     ) -> Times:
         """The step ends as late as it does from the worst of the places."""
         growth_us = {
-            module: time_us * factors.get((phase, module), 1) - were_us.get(module, 0)
-            for module, time_us in times_us.items()
+            module: time_us - were_us.get(module, 0)
+            for module, time_us in sped(phase, times_us, factors).items()
         }
         idle_us = times_us.get(IDLE, 0)
         filled_us = (self._before_us(at, growth_us) + at.gaps_after * idle_us for at in places)

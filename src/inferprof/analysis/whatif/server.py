@@ -61,11 +61,10 @@ class Server:
                 "so more such servers are assumed. If there are none, profile the fullest steps."
             )
 
-    def formed(self, prefill: Requests, decodes: int, kv_tokens: float) -> tuple[str, Batch]:
-        """A scheduler's step, with its phase."""
-        phase = "decode" if not prefill.tokens else "mixed" if decodes else "prefill"
+    def formed(self, prefill: Requests, decodes: int, kv_tokens: float) -> Batch:
+        """A scheduler's step."""
         tokens = round(decodes * self._verified)
-        return phase, Batch(prefill, Requests.alike(decodes, tokens, max(kv_tokens, tokens)))
+        return Batch(prefill, Requests.alike(decodes, tokens, max(kv_tokens, tokens)))
 
     def working_us(self, times_us: Sequence[Times]) -> float:
         return sum(map(MeasuredRank.working_us, self.stages, times_us))
@@ -126,32 +125,30 @@ class Rerun:
     def fullest_batches(self) -> list[Batch]:
         """That with the most decoding requests, and that with the longest contexts."""
         fullest = (max(self.runs, key=attrgetter(name)) for name in ("decodes", "kv_tokens"))
-        return [self._server.formed(run.prefill, run.decodes, run.kv_tokens)[1] for run in fullest]
+        return [self._server.formed(run.prefill, run.decodes, run.kv_tokens) for run in fullest]
 
     def steps(self) -> Iterator[tuple[str, float, Times, float]]:
         """For each run and stage: its phase, its number of steps, and their times and length."""
         for run in self.runs:
-            phase, batch = self._server.formed(run.prefill, run.decodes, run.kv_tokens)
+            batch = self._server.formed(run.prefill, run.decodes, run.kv_tokens)
             length_us = run.step_us / self._in_flight
-            for stage, times_us in zip(
-                self._server.stages, self._times_us(phase, batch), strict=True
-            ):
+            for stage, times_us in zip(self._server.stages, self._times_us(batch), strict=True):
                 if len(self._server.stages) > 1:
                     times_us = _waiting(times_us, max(length_us - stage.working_us(times_us), 0))
-                yield phase, run.steps, times_us, stage.length_us(times_us)
+                yield batch.phase, run.steps, times_us, stage.length_us(times_us)
 
     def _step_us(self, prefill: Requests, decodes: int, kv_tokens: float) -> float:
         """A step passes through every stage."""
         server = self._server
-        phase, batch = server.formed(prefill, decodes, kv_tokens)
-        times_us = self._times_us(phase, batch)
+        batch = server.formed(prefill, decodes, kv_tokens)
+        times_us = self._times_us(batch)
         if len(times_us) == 1:
             return server.stages[0].length_us(times_us[0])
-        left = self._factors.get((phase, IDLE), 1)
+        left = self._factors.get((batch.phase, IDLE), 1)
         return server.working_us(times_us) + left * server.between_us(bool(prefill.tokens))
 
-    def _times_us(self, phase: str, batch: Batch) -> list[Times]:
-        return [sped(phase, stage.times_us(batch), self._factors) for stage in self._stages]
+    def _times_us(self, batch: Batch) -> list[Times]:
+        return [sped(batch.phase, stage.times_us(batch), self._factors) for stage in self._stages]
 
 
 def _waiting(times_us: Times, wait_us: float) -> Times:

@@ -73,6 +73,12 @@ class Batch(NamedTuple):
         return self.prefill.tokens + self.decode.tokens
 
     @property
+    def phase(self) -> str:
+        if not self.prefill.tokens:
+            return "decode"
+        return "mixed" if self.decode.tokens else "prefill"
+
+    @property
     def sampled_tokens(self) -> int:
         """Logits are needed for the last token of a prompt only."""
         return self.prefill.requests + self.decode.tokens

@@ -69,7 +69,9 @@ def collective_columns(
 def _ranges_around(activity: Activity, launch_ids: Integers) -> Labels:
     """PyTorch names each call of NCCL in a range, such as `nccl:all_to_all`."""
     ranges = activity.ranges[activity.ranges.name.match("^nccl:")]
-    calls = activity.calls[np.isin(activity.calls.id, launch_ids) & bool(len(ranges))]
+    if not len(ranges):
+        return picked(ranges.name, np.full(len(launch_ids), -1))
+    calls = activity.calls[np.isin(activity.calls.id, launch_ids)]
     ids = picked(find_launchers(ranges, calls), places_of(calls.id, launch_ids))
     return picked(ranges.name, places_of(ranges.id, ids))
 

@@ -18,6 +18,8 @@ from inferprof.readers.metrics.scrape import Scrape, is_wanted, parse
 
 MAX_SCRAPE_BYTES = 2**25
 _TAIL_BYTES = 2**16
+_TIME_LINE = re.compile(rf"{TIME_MARK}(\d{{1,19}})")
+_CALL_LINE = re.compile(rf"{CALL_MARK}(\d{{1,19}})")
 _CUT = "\n"
 """No line can be this."""
 
@@ -78,9 +80,9 @@ def _answers(file: File, *, ends_whole: bool) -> Iterator[tuple[list[str], int |
     for line in _lines(file, ends_whole=ends_whole):
         if line == _CUT:
             lines[line] = line
-        if called := re.fullmatch(rf"{CALL_MARK}(\d{{1,19}})", line):
+        if called := _CALL_LINE.fullmatch(line):
             call_s = int(called[1]) / 1e9
-        marked = re.fullmatch(rf"{TIME_MARK}(\d{{1,19}})", line)
+        marked = _TIME_LINE.fullmatch(line)
         if not marked and not is_wanted(line):
             continue
         series = line.rpartition("}")[0] or line.split()[0]
