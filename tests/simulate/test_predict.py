@@ -246,7 +246,7 @@ def test_a_prefix_that_is_not_shared_is_named_where_it_fills_the_cache(toy, idea
 @pytest.mark.parametrize(
     ("changes", "ending"),
     [
-        ({"rate": 1}, "stalls all groups."),
+        ({"rate": 1}, "a shorter TPOT and a longer TTFT."),
         ({"concurrency": 1}, "TTFT may be much shorter."),
         ({"rate": 1, "prefill_dp": 2}, "TTFT may be much shorter."),
         ({"concurrency": 2}, None),

@@ -8,8 +8,10 @@ from statistics import fmean
 from inferprof.limits.model import Requests
 from inferprof.simulate.case import Case
 from inferprof.simulate.loads import check_size, lengths
+from inferprof.simulate.lockstep import SaturatedScheduler, random_prompts
 from inferprof.simulate.prefill_pool import reading_us
-from inferprof.simulate.scheduler import Flight, Policy, Scheduler, Timer
+from inferprof.simulate.scheduler import Flight, Policy, Scheduler
+from inferprof.simulate.timer import StepTimer
 
 STEADY_SHARE = 0.95
 """Of the capacity. Above it, a queue takes longer to settle than the simulated load lasts."""
@@ -19,15 +21,18 @@ _BATCHES, _FEWEST_REQUESTS = 2, 300
 """Over which the pace is taken."""
 
 
-def saturated_per_s(case: Case, policy: Policy, timer: Timer, asked_per_s: float) -> float:
+def saturated_per_s(
+    case: Case, policy: Policy, timer: StepTimer, peers: int, asked_per_s: float
+) -> float:
     """It is infinite, which spares a simulation, if it is clearly more than is asked."""
-    if asked_per_s < _CLEAR_SHARE * _rough_per_s(case, policy, timer):
+    if asked_per_s < _CLEAR_SHARE * _rough_per_s(case, policy, timer, peers):
         return inf
     load = Case(input_len=case.input_len, output_len=case.output_len, prefix_hit=case.prefix_hit)
-    return _saturated_per_s(load, case.prefill_layout is not None, policy, timer)
+    prefilled = case.prefill_layout is not None
+    return _saturated_per_s(load, prefilled, peers, policy, timer)
 
 
-def _rough_per_s(case: Case, policy: Policy, timer: Timer) -> float:
+def _rough_per_s(case: Case, policy: Policy, timer: StepTimer, peers: int) -> float:
     """Each prompt has steps of its own, and each request holds its full length throughout."""
     prompt, answer, cached = lengths(case, 0)
     fitting = policy.kv_tokens / (prompt + answer + policy.request_tokens)
@@ -37,13 +42,15 @@ def _rough_per_s(case: Case, policy: Policy, timer: Timer) -> float:
     request_us = ceil(answer / policy.tokens_per_decode) * step_us / batch
     if not case.prefill_layout:
         alone = Requests.alike(1, max(prompt - cached, 1), prompt)
-        request_us += reading_us(timer, policy.max_step_tokens, alone)
+        request_us += peers * reading_us(timer, policy.max_step_tokens, alone)
     return 1e6 / request_us
 
 
 @lru_cache(maxsize=64)  # `size` asks again for each number of replicas
-def _saturated_per_s(load: Case, prefilled: bool, policy: Policy, timer: Timer) -> float:
-    prompt, answer, _ = lengths(load, 0)
+def _saturated_per_s(
+    load: Case, prefilled: bool, peers: int, policy: Policy, timer: StepTimer
+) -> float:
+    prompt, answer, cached = lengths(load, 0)
     fitting = policy.kv_tokens / (prompt + policy.request_tokens)
     clients = ceil(min(policy.max_batch_size, fitting)) + 1
     batch = ceil(min(clients, policy.kv_tokens / (prompt + answer / 2 + policy.request_tokens)))
@@ -59,6 +66,10 @@ def _saturated_per_s(load: Case, prefilled: bool, policy: Policy, timer: Timer) 
     # The first batch is of all ages, as it is once a load has gone on for long.
     first = [sent(at / batch if at < batch else 0) for at in range(clients)]
     scheduler = Scheduler(policy, timer)
+    if peers > 1:
+        steps = 1 + ceil((answer - 1) / policy.tokens_per_decode)
+        others = random_prompts(peers - 1, steps, cached, prompt)
+        scheduler = SaturatedScheduler(policy, timer, peers, others)
     for _ in scheduler.serving(first, lambda _: sent()):
         if len(scheduler.finished) >= apart + 2 * batch:
             break

@@ -97,7 +97,8 @@ def _of_group(
     terms, steps = simulation.replica.terms, typical_steps(simulation, served)
     drafts = simulation.policy.draft_tokens
     rows = [
-        amounts_of([*terms.whole(each.batch, drafts), terms.eager(each.batch)]) for each in steps
+        amounts_of([*terms.whole(each.batch, drafts, each.mean_tokens), terms.eager(each.batch)])
+        for each in steps
     ]
     outside = front_terms(simulation, served, simulation.case.input_len or 0)
     in_ttft = [each.in_ttft for each in steps]

@@ -41,6 +41,8 @@ class TypicalStep(NamedTuple):
     steps: float
     in_tpot: float
     in_ttft: float
+    mean_tokens: int
+    """As in `Run`."""
 
 
 def front_terms(simulation: Simulation, served: ServedGroup, input_tokens: float) -> list[Term]:
@@ -118,19 +120,21 @@ def typical_steps(simulation: Simulation, served: ServedGroup) -> list[TypicalSt
             in_tpot[flight.end_run] -= weight / decoded / (flight.output_tokens - 1)
     counts = np.array([run.steps for run in runs], float)
     in_tpot, in_ttft = (counts * np.cumsum(each)[:-1] for each in (in_tpot, in_ttft / sum(weights)))
-    sizes = np.array([(*run.prefill, run.decodes, run.kv_tokens) for run in runs], float)
+    sizes = np.array(
+        [(*run.prefill, run.decodes, run.kv_tokens, run.mean_tokens) for run in runs], float
+    )
     alike = defaultdict(list)
     for at, run in enumerate(runs):
         decodes = bool(run.decodes) if run.prefill.tokens else (run.decodes.bit_length() + 1) // 2
-        alike[run.prefill.tokens.bit_length(), decodes].append(at)
+        alike[run.prefill.tokens.bit_length(), decodes, run.mean_tokens.bit_length()].append(at)
     verified = simulation.policy.draft_tokens + 1
-    return [
-        TypicalStep(
-            _batch(np.average(sizes[own], 0, np.abs(in_tpot[own]) + 1e-9 * counts[own]), verified),
-            *(float(each[own].sum()) for each in (counts, in_tpot, in_ttft)),
-        )
-        for own in alike.values()
-    ]
+
+    def typical(own: list[int]) -> TypicalStep:
+        mean = np.average(sizes[own], 0, np.abs(in_tpot[own]) + 1e-9 * counts[own])
+        steps, tpot, ttft = (float(each[own].sum()) for each in (counts, in_tpot, in_ttft))
+        return TypicalStep(_batch(mean[:-1], verified), steps, tpot, ttft, round(mean[-1]))
+
+    return [*map(typical, alike.values())]
 
 
 def _batch(sizes: Floats, verified: int) -> Batch:

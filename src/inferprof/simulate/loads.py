@@ -2,7 +2,7 @@
 
 import random
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from heapq import merge
 from itertools import accumulate, count
@@ -11,8 +11,10 @@ from statistics import fmean
 
 from inferprof.errors import InputError
 from inferprof.simulate.case import Arrival, Case
+from inferprof.simulate.lockstep import LockstepScheduler, Prompt, random_prompts
 from inferprof.simulate.prefill_pool import PrefillPool
-from inferprof.simulate.scheduler import Flight, Policy, Scheduler, Timer
+from inferprof.simulate.scheduler import Flight, Policy, Scheduler
+from inferprof.simulate.timer import StepTimer
 
 TURNS = 10
 """The requests that each client of a closed loop sends. All clients start together."""
@@ -25,7 +27,7 @@ _ENOUGH_CLIENTS = 256
 _RANDOM_ARRIVALS, _MOST_RANDOM_ARRIVALS = 600, 4000
 _NEAR_CAPACITY_ARRIVALS = 8000
 _MOST_EXTRA_WORK = 100_000
-"""Steps, or prompts in a pool, for which a load near the capacity is made longer."""
+"""Steps, or prompts of other groups, for which a load near the capacity is made longer."""
 _SETTLING_ARRIVALS = 20
 """Over the square of the spare share of the capacity, with which a queue's swings lengthen."""
 _LIFETIMES = 12
@@ -59,16 +61,21 @@ class ServedGroup:
 class Dispatcher:
     case: Case
     policy: Policy
-    timer: Timer
+    timer: StepTimer
     groups: int
     """That have requests."""
+    peers: int
+    """How many groups a prompt stalls, its own included."""
     prefill_pool: Callable[[float], PrefillPool] | None
     """A new one, whose whole load is so many times the simulated one."""
 
     def serve(self, arrivals: Sequence[Arrival], capacity_per_s: float) -> list[ServedGroup]:
         if arrivals:
             flights = self._flights(arrivals, multiple=1)
-            return [self._open_loop(flights[at :: self.groups], 1) for at in range(self.groups)]
+            return [
+                self._open_loop(flights[at :: self.groups], 1, self._beside(flights, at))
+                for at in range(self.groups)
+            ]
         if not self.case.concurrency:
             return [self._at_random(capacity_per_s)]
         fewest, fuller = divmod(self.case.concurrency, self.groups)
@@ -79,6 +86,14 @@ class Dispatcher:
         # The groups' prompts meet in the pool, so one group cannot stand for all.
         part = min(_ENOUGH_CLIENTS / self.case.concurrency, 1)
         return self._closed_loop([each for share in shares for each in _split(*share, part)])
+
+    def _beside(self, flights: Sequence[Flight], group: int) -> Iterator[Prompt]:
+        """The prompts that are dealt to a group's peers."""
+        sets = ceil(self.groups / self.peers)
+        for at in range(group % sets, len(flights), sets):
+            if (other := at % self.groups) != group:
+                each = flights[at]
+                yield Prompt(each.arrival_us, other, each.cached_tokens, each.input_tokens)
 
     def _closed_loop(self, shares: Sequence[tuple[int, int]]) -> list[ServedGroup]:
         """Side by side. Each share is how many groups one stands for, and its clients."""
@@ -114,14 +129,18 @@ class Dispatcher:
         assert self.case.rate and self.case.output_len
         rate = self.case.rate / self.groups
         settling = self._settling_arrivals(self.case.rate / capacity_per_s)
+        most = min(_MOST_RANDOM_ARRIVALS, max(_MOST_EXTRA_WORK / self.peers, _RANDOM_ARRIVALS))
+        apart_us = 1e6 * self.groups / min(self.case.rate, capacity_per_s)
+        prompt, _, cached = lengths(self.case, 0)
 
         def enough(request_s: float) -> int:
             wanted = max(_LIFETIMES * request_s * rate, _RANDOM_ARRIVALS)
-            return int(max(min(wanted, _MOST_RANDOM_ARRIVALS), settling))
+            return int(max(min(wanted, most), settling))
 
         def served(number: int) -> ServedGroup:
             flights = self._flights(_random_arrivals(self.case, rate, number), multiple=self.groups)
-            return self._open_loop(flights, self.groups)
+            others = random_prompts(self.peers - 1, apart_us, cached, prompt)
+            return self._open_loop(flights, self.groups, others)
 
         first = served(number := enough(_USUAL_TPOT_S * self.case.output_len))
         more = enough(fmean(f.end_us - f.arrival_us for f in first.scheduler.finished) / 1e6)
@@ -131,7 +150,7 @@ class Dispatcher:
         """How many a queue needs to settle, as far as their steps and a pool's prompts allow."""
         wanted = _SETTLING_ARRIVALS / max(1 - busy_share, 1e-3) ** 2
         steps = _steps(self.case.input_len or 0, self.case.output_len or 0, self.policy)
-        pooled = self.groups if self.prefill_pool else 1
+        pooled = self.groups if self.prefill_pool else self.peers
         return min(wanted, _NEAR_CAPACITY_ARRIVALS, _MOST_EXTRA_WORK / max(steps, pooled))
 
     def _flights(self, arrivals: Sequence[Arrival], multiple: int) -> list[Flight]:
@@ -145,8 +164,12 @@ class Dispatcher:
         ]
         return [*map(self.prefill_pool(multiple).read, flights)] if self.prefill_pool else flights
 
-    def _open_loop(self, flights: Sequence[Flight], groups: int) -> ServedGroup:
+    def _open_loop(
+        self, flights: Sequence[Flight], groups: int, others: Iterable[Prompt]
+    ) -> ServedGroup:
         scheduler = Scheduler(self.policy, self.timer)
+        if self.peers > 1:
+            scheduler = LockstepScheduler(self.policy, self.timer, self.peers, others)
         scheduler.serve(flights)
         return ServedGroup(scheduler, groups)
 

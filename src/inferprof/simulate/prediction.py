@@ -158,19 +158,22 @@ def _capacity_note(simulation: Simulation) -> Iterator[str]:
 
 
 def _groups_note(simulation: Simulation) -> Iterator[str]:
-    """The cost of a group's step is that of all groups taking the same step."""
-    case, reader = simulation.case, simulation.prefill_replica or simulation.replica
-    layout = reader.layout
-    replicas = (case.prefill_replicas or 1) if simulation.prefill_replica else case.replicas
-    in_step = not simulation.arrivals and (case.concurrency or 0) >= layout.dp * replicas
-    if layout.dp == 1 or not reader.has_experts or in_step:
+    case, pool = simulation.case, simulation.prefill_replica
+    peers = (pool or simulation.replica).terms.peers
+    replicas = (case.prefill_replicas or 1) if pool else case.replicas
+    clients = 0 if simulation.arrivals else case.concurrency or 0
+    if peers == 1 or clients >= peers * replicas:
         return
-    stalls = not (simulation.prefill_replica or case.concurrency)
-    yield (
-        "The data-parallel groups are costed as if all read their prompts in the same steps. "
-        "Under this load they do not, so TTFT may be much shorter"
-        + (", and TPOT much longer, as each prompt stalls all groups." if stalls else ".")
-    )
+    if pool or clients:
+        yield (
+            "The data-parallel groups are costed as if all read their prompts in the same steps. "
+            "Under this load they do not, so TTFT may be much shorter."
+        )
+    else:
+        yield (
+            "Each prompt stalls all data-parallel groups. A server that holds prompts back until "
+            "several groups have one has a shorter TPOT and a longer TTFT."
+        )
 
 
 def _widening(chip: Chip, fitted: Fitted) -> tuple[float, list[str]]:
@@ -202,7 +205,7 @@ def _bound(simulation: Simulation, constants: Constants) -> str:
         for each in stage.operators
     }
     spent: dict[str, float] = defaultdict(float)
-    for term in terms.whole(batch):
+    for term in terms.whole(batch, 0, run.mean_tokens):
         kind: str = bounds.get(term.module, HOST if term.module == HOST else "latency")
         if term.module in _COLLECTIVES:
             kind = "communication"
@@ -222,17 +225,17 @@ def explanation(simulation: Simulation, catalogue: Catalogue) -> list[ModuleStep
             prompt = round(fmean(each.input_tokens for each in flights))
             new = max(prompt - int(case.prefix_hit * prompt), 1)
             alone = Batch(Requests.alike(1, new, prompt))
-            by_phase["prefill"].append((reader.terms, alone, share * len(flights)))
-        for batch, steps, _, _ in typical_steps(simulation, served):
-            by_phase[batch.phase].append((replica.terms, batch, share * steps))
+            by_phase["prefill"].append((reader.terms, alone, 0, share * len(flights)))
+        for batch, steps, _, _, mean_tokens in typical_steps(simulation, served):
+            by_phase[batch.phase].append((replica.terms, batch, mean_tokens, share * steps))
     rows = []
     for phase, typical in sorted(by_phase.items()):
-        count = sum(steps for _, _, steps in typical)
+        count = sum(steps for *_, steps in typical)
         spent: dict[str, float] = defaultdict(float)
         limits: dict[str, float] = defaultdict(float)
         sizes: dict[str, float] = defaultdict(float)
-        for terms, batch, steps in typical:
-            own, share = terms.whole(batch, case.draft_tokens), steps / count
+        for terms, batch, mean_tokens, steps in typical:
+            own, share = terms.whole(batch, case.draft_tokens, mean_tokens), steps / count
             for term in own:
                 spent[term.module] += share * total_us([term], constants)
                 # Skewed routing reads fewer experts, which lowers their limit too.

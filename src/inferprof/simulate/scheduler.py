@@ -19,7 +19,7 @@ from inferprof.limits.model import Requests
 Timer = Callable[[Requests, int, float], float]
 """A step's microseconds from its prompts, its decoding requests and the sum of their contexts."""
 
-_NO_PROMPTS = Requests()
+NO_PROMPTS = Requests()
 _LONGEST_RUN = 1024
 """Of steps that are costed as one, at their mean context."""
 
@@ -68,6 +68,8 @@ class Run(Struct, frozen=True, gc=False):
     prefill: Requests
     decodes: int
     kv_tokens: float
+    mean_tokens: int = 0
+    """Of the groups that share the experts, or 0 if they are taken to be alike."""
 
 
 class Scheduler:
@@ -105,7 +107,7 @@ class Scheduler:
         heapify(self._coming)
         while self._coming or self._waiting or self._prefilling or self._decoding:
             if not (self._waiting or self._prefilling or self._decoding):
-                self._now_us = max(self._now_us, self._coming[0][0])
+                self._idle_until(self._coming[0][0])
                 yield self._now_us
             while self._coming and self._coming[0][0] <= self._now_us:
                 flight = heappop(self._coming)[2]
@@ -125,21 +127,31 @@ class Scheduler:
                 if following := follow(flight):
                     heappush(self._coming, (following.ready_us, next(self._order), following))
 
+    def _idle_until(self, time_us: float) -> None:
+        self._now_us = max(self._now_us, time_us)
+
+    def _prompt_budget(self, running: int) -> int:
+        policy = self._policy
+        shared = 0 if policy.prefill_first else running * (policy.draft_tokens + 1)
+        return policy.max_step_tokens - shared
+
+    def _timed(self, steps: int, prefill: Requests, decodes: int, kv_tokens: float) -> Run:
+        return Run(steps, self._timer(prefill, decodes, kv_tokens), prefill, decodes, kv_tokens)
+
     def _step(self) -> None:
         policy, decoding = self._policy, self._decoding
         growth = 0 if policy.reserves_output else policy.tokens_per_decode
         while (running := len(decoding)) > 1 and self._free() < growth * running:
             self._preempt()
-        shared = 0 if policy.prefill_first else running * (policy.draft_tokens + 1)
-        prefill, read = self._chunks(policy.max_step_tokens - shared)
+        prefill, read = self._chunks(self._prompt_budget(running))
         running = len(decoding)  # Those whose prompts another pool has read may have joined.
         decodes = 0 if prefill.tokens and policy.prefill_first else running
         steps = 1 if prefill.tokens or not decodes else self._quiet_steps(decodes, growth)
         tokens = steps * policy.tokens_per_decode
         if decodes or prefill.tokens:
             kv_tokens = decodes and self._contexts + decodes * (tokens - tokens / steps) / 2
-            step_us = self._timer(prefill, decodes, kv_tokens)
-            self.runs.append(Run(steps, step_us, prefill, decodes, kv_tokens))
+            self.runs.append(run := self._timed(steps, prefill, decodes, kv_tokens))
+            step_us = run.step_us
             self._now_us += steps * step_us
             self.decodes += steps * decodes
             self.decoding_us += steps * decodes * step_us
@@ -160,14 +172,14 @@ class Scheduler:
         if growth and decodes > 1:
             steps = min(steps, self._free() / (growth * decodes))
         if steps >= 2 and self._coming and not self._waiting:
-            step_us = self._timer(_NO_PROMPTS, decodes, self._contexts)
+            step_us = self._timer(NO_PROMPTS, decodes, self._contexts)
             steps = min(steps, ceil((self._coming[0][0] - self._now_us) / step_us))
         return max(int(steps), 1)
 
     def _chunks(self, budget: int) -> tuple[Requests, list[Flight]]:
         """The parts of prompts in the next step, and the requests whose prompts they end."""
         if not self._waiting and not self._prefilling:
-            return _NO_PROMPTS, []
+            return NO_PROMPTS, []
         requests = tokens = 0
         kv_tokens = pairs = 0.0
         read: list[Flight] = []

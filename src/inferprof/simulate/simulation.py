@@ -16,6 +16,8 @@ from inferprof.simulate.scheduler import Policy
 from inferprof.simulate.server_limits import split_blocks
 
 AS_IF_ROOM = "; this is as if there were room."
+_MOST_PEERS = 256
+"""Groups that are simulated in step. Any further ones are taken to add no stall."""
 
 
 @dataclass
@@ -108,16 +110,17 @@ def _set_up(
     timer = catalogue.timer(replica, case, case.draft_tokens)
     pool = partial(PrefillPool, reader, replica, case, catalogue) if reader else None
     groups = min(pipelines * batches, at_once or pipelines * batches)
+    peers = 1 if pool else min(replica.terms.peers, _MOST_PEERS)
     capacity = inf
     if case.rate and not arrivals:
-        capacity = groups * saturated_per_s(case, policy, timer, case.rate / groups)
+        capacity = groups * saturated_per_s(case, policy, timer, peers, case.rate / groups)
         capacity = min(capacity, pool(1).capacity_per_s(case)) if pool else capacity
     fits, notes = not notes, notes + changes
     return (
         Simulation(
             case, replica, reader, policy, [], batches, fits, notes, arrivals, length, capacity
         ),
-        Dispatcher(case, policy, timer, groups, pool),
+        Dispatcher(case, policy, timer, groups, peers, pool),
     )
 
 

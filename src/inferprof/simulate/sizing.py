@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from inferprof.errors import InputError
 from inferprof.limits.layout import MAX_DEVICES, Layout
-from inferprof.limits.model import Requests
 from inferprof.simulate.capacity import STEADY_SHARE
 from inferprof.simulate.case import MAX_CLIENTS, Case
 from inferprof.simulate.deployment import Catalogue
 from inferprof.simulate.prediction import Prediction, prediction
+from inferprof.simulate.prefill_pool import PrefillPool
 from inferprof.simulate.server_limits import split_blocks
 from inferprof.simulate.simulation import AS_IF_ROOM, capacity_per_s, simulate
 
@@ -145,11 +145,7 @@ class Search:
 
     def _prompts_per_s(self, case: Case) -> float:
         replica = self.catalogue.replica(case, case.layout, case.kv_dtype)
-        timer = self.catalogue.timer(replica, case)
-        prompt = case.input_len or 1
-        together = max(8192 // prompt, 1)
-        step_us = timer(Requests.alike(together, together * prompt, together * prompt), 0, 0)
-        return 1e6 * together * case.dp * case.pp / step_us
+        return PrefillPool(replica, replica, case, self.catalogue, 1).capacity_per_s(case)
 
     def _loaded(self, units: Sequence[Tried], most_devices: int) -> list[Tried]:
         """Those that carry the load, each with as many copies as that takes."""

@@ -10,7 +10,7 @@ import numpy as np
 from inferprof.limits.chips import Chip
 from inferprof.limits.collectives import step_collectives
 from inferprof.limits.model import Batch, Model, Requests
-from inferprof.limits.model.architecture import Attention, Linear, Operator
+from inferprof.limits.model.architecture import Attention, Linear, Operator, served_by
 from inferprof.limits.model.reachable import reachable_us
 from inferprof.limits.model.small_kernels import small_traffic
 from inferprof.simulate.constants import Constants
@@ -57,16 +57,22 @@ class StepTerms:
             for each, layers in self._linears
             if each.precision.arithmetic(chip) != each.precision.activations
         )
+        has_experts = any(each.experts > 1 for each, _ in self._linears)
+        self.peers = stages[0].layout.dp if has_experts else 1
+        """The data-parallel groups that meet at the experts, and so take every step together."""
         self._latencies_us: dict[tuple[int, bool], float] = {}
 
-    def whole(self, batch: Batch, draft_tokens: int = 0) -> list[Term]:
-        """All terms of a step but the one of `eager`."""
+    def whole(self, batch: Batch, draft_tokens: int = 0, mean_tokens: int = 0) -> list[Term]:
+        """All terms of a step but the one of `eager`.
+
+        With the `mean_tokens` of the groups that share the experts, it is the slowest group's.
+        """
         terms = [
-            *self.by_tokens(batch.tokens),
+            *self.by_tokens(batch.tokens, mean_tokens),
             *self.by_samples(batch.sampled_tokens),
             *self.attention(Batch(prefill=batch.prefill)),
             *self.attention(Batch(decode=batch.decode)),
-            *self.waiting(batch.prefill.tokens),
+            *self.waiting(0 if mean_tokens else batch.prefill.tokens),
         ]
         return [*terms, *self.draft(batch.decode.requests, draft_tokens)]
 
@@ -74,16 +80,16 @@ class StepTerms:
         """Steps with prompts run outside a captured graph, so the host launches every kernel."""
         return Term(HOST, EAGER, self.kernels if batch.prefill.tokens else 0)
 
-    def by_tokens(self, tokens: int) -> Iterator[Term]:
+    def by_tokens(self, tokens: int, mean_tokens: int = 0) -> Iterator[Term]:
         """What depends only on the number of tokens in the step."""
-        batch = Batch(prefill=Requests(0, tokens))
+        batch, mean = (Batch(Requests(0, each)) for each in (tokens, mean_tokens or tokens))
         for linear, layers in self._linears:
             if not linear.is_head:
-                yield from self._linear(linear, layers, batch)
+                yield from self._linear(linear, layers, served_by(linear, batch, mean))
         for stage in self.stages:
-            yield from self._collectives(stage, batch)
+            yield from self._collectives(stage, batch, mean)
             moved_bytes = sum(
-                each.moved_bytes for each in small_traffic(stage, batch, batch).values()
+                each.moved_bytes for each in small_traffic(stage, batch, mean).values()
             )
             pass_us = 1e6 * moved_bytes / self.chip.memory_bytes_per_s
             yield Term("small_kernels", "small_kernel_passes", pass_us)
@@ -106,9 +112,8 @@ class StepTerms:
             yield from self._kernel(mixer, layers, batch, "attention_latency_factor", loss)
 
     def waiting(self, prompt_tokens: int) -> Iterator[Term]:
-        """Data-parallel groups meet at the experts, so each waits for the others' prompts."""
-        others = self.stages[0].layout.dp - 1
-        if others and prompt_tokens and any(each.experts > 1 for each, _ in self._linears):
+        """For the peers' prompts, where those are not simulated."""
+        if (others := self.peers - 1) and prompt_tokens:
             batch = Batch(prefill=Requests(0, prompt_tokens))
             own_us = sum(
                 layers * each.work(batch, self.chip).limit_us(self.chip)
@@ -162,8 +167,8 @@ class StepTerms:
         limit_us = operator.work(batch, self.chip).limit_us(self.chip)
         return limit_us, reachable_us(operator, batch, self.chip) - limit_us
 
-    def _collectives(self, stage: Model, batch: Batch) -> Iterator[Term]:
-        for each in step_collectives(stage, batch) if stage.layout.devices > 1 else ():
+    def _collectives(self, stage: Model, batch: Batch, mean: Batch) -> Iterator[Term]:
+        for each in step_collectives(stage, batch, mean) if stage.layout.devices > 1 else ():
             limit_us, reached_us = each.limit_us(self.chip), each.reachable_us(self.chip)
             if limit_us is None or reached_us is None:
                 continue

@@ -43,6 +43,7 @@ class StepTimer:
         self._verified = draft_tokens + 1
         self._eager_us = terms.kernels * constants[EAGER]
         self._by_tokens = summed(terms.by_tokens)
+        self._by_mean = cache(lambda mean: summed(lambda n: terms.by_tokens(n, mean)))
         self._by_samples = summed(terms.by_samples)
         self._waiting = summed(terms.waiting)
         self._draft = summed(lambda requests: terms.draft(requests, draft_tokens))
@@ -53,9 +54,19 @@ class StepTimer:
 
     def __call__(self, prefill: Requests, decodes: int, kv_tokens: float) -> float:
         """In microseconds. `kv_tokens` is the sum of the decoding requests' contexts."""
-        tokens = decodes * self._verified
-        step_us = self._by_tokens(tokens + prefill.tokens)
-        step_us += self._by_samples(tokens + prefill.requests)
+        tokens = decodes * self._verified + prefill.tokens
+        body_us = self._by_tokens(tokens) + self._waiting(prefill.tokens)
+        return self._step_us(body_us, prefill, decodes, kv_tokens)
+
+    def among(self, prefill: Requests, decodes: int, kv_tokens: float, mean_tokens: int) -> float:
+        """That of the slowest of the peers, whose mean batch has `mean_tokens`."""
+        tokens = decodes * self._verified + prefill.tokens
+        low, high, share = _neighbours(mean_tokens)
+        body_us = self._by_mean(low)(tokens) * (1 - share) + self._by_mean(high)(tokens) * share
+        return self._step_us(body_us, prefill, decodes, kv_tokens)
+
+    def _step_us(self, body_us: float, prefill: Requests, decodes: int, kv_tokens: float) -> float:
+        step_us = body_us + self._by_samples(decodes * self._verified + prefill.requests)
         if decodes:
             context = kv_tokens / decodes
             start_us, slope_us = self._of_decodes(int(context).bit_length(), decodes)
@@ -72,7 +83,7 @@ class StepTimer:
 
     def _prefill_us(self, prefill: Requests) -> float:
         requests, *sizes = prefill
-        return self._prompts(requests, *map(_rounded, sizes)) + self._waiting(prefill.tokens)
+        return self._prompts(requests, *map(_rounded, sizes))
 
     def _decoding(self, requests: int, context: int) -> Iterable[Term]:
         seen = requests * max(context, self._verified)
