@@ -66,6 +66,18 @@ def test_a_host_that_is_ahead_hides_nothing(tmp_path):
     assert not rows.assumptions
 
 
+@pytest.mark.parametrize("apart", [4, 8])
+def test_much_quicker_kernels_catch_up_with_a_host_that_was_ahead(tmp_path, apart):
+    quicker = {module: 1 / 50 for _, module, _ in KERNELS}
+    long = {module: 5 for _, module, _ in KERNELS}
+    profile = profile_of(tmp_path / "trace.json", apart=5 * apart, slower=long)
+    rerun = profile_of(tmp_path / "rerun.json", apart=5 * apart, slower=quicker)
+    changes = {f"speedup.{module}": 250 for module in quicker}
+    assert step_us(profile, changes) == pytest.approx(step_us(rerun), rel=0.1)
+    twice_us = step_us(profile, changes | {"speedup.idle": 2})
+    assert twice_us == pytest.approx(step_us(profile, changes) / 2, rel=0.05)
+
+
 def test_a_long_silence_of_the_host_is_taken_for_a_wait(tmp_path):
     unseen = {"slower": {"attention": 100}, "waits_for": ("attention",), "by": "cudaEventQuery"}
     trace = profile_of(tmp_path / "trace.json", **unseen)
@@ -121,3 +133,12 @@ def test_launches_that_block_hide_nothing(tmp_path):
     profile = inferprof.open(trace.save(tmp_path / "trace.json"))
     saved_us = step_us(profile) - step_us(profile, {"speedup.attention": 2})
     assert saved_us == pytest.approx(ATTENTION_US / 2)
+
+
+def test_a_real_host_that_is_only_just_ahead(shared_data):
+    profile = inferprof.open(shared_data / "gpu/hf-qwen0.5b-h100")
+    launches = "SELECT (max(launch_ns) - min(launch_ns)) / 1000 AS us FROM kernels WHERE step = 6"
+    rows = inferprof.whatif(profile, {"speedup.norm": 100, "speedup.rope": 100})
+    (span,) = profile.sql(launches)
+    assert next(iter(rows))["predicted_us"] == pytest.approx(span["us"], rel=0.01)
+    assert "of the time to launch the kernels" in rows.assumptions[0]

@@ -87,9 +87,16 @@ def doubts(
 
 def _of_launches(ranks: Sequence[ChangedRank]) -> Iterator[str]:
     for rank in ranks:
-        for phase, share in rank.measured.launch_pace.hidden_shares.items():
+        pace = rank.measured.launch_pace
+        for phase, launching in pace.launching_shares.items():
+            steps = "steps" if phase == "other" else f"{phase} steps"
+            share = pace.hidden_shares.get(phase, 0)
+            if share <= _MOSTLY < launching:
+                yield (
+                    f"In {steps}, the host takes {launching:.0%} of the time to launch the "
+                    "kernels. Quicker kernels cannot make a step shorter than that."
+                )
             if share > _WORTH_A_WORD:
-                steps = "steps" if phase == "other" else f"{phase} steps"
                 yield (
                     f"In {steps}, {share:.0%} of the kernels' time passes while the host is still "
                     "launching. A change of that part moves the idle time, as far as there is any."

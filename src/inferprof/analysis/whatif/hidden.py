@@ -20,7 +20,7 @@ from inferprof.views.modules.names import CODE_OF_MODULE, MODULES
 from inferprof.views.steps.rows import TimedStep, timed_steps
 
 _IDLE_SHARES = (0.05, 0.15, 0.4)
-"""They divide steps into kinds. Those under the first are not looked into."""
+"""They divide steps into kinds. In those under the first, the host is taken to be ahead."""
 _MOST_STEPS, _MOST_KERNELS = 8, 20_000
 """That are looked at, of one kind."""
 _PLACES = (0, 1 / 256, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 1)
@@ -28,6 +28,8 @@ _PLACES = (0, 1 / 256, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 1)
 # A host that launches nothing for this long while kernels run may be waiting for them unrecorded.
 _LONGEST_SILENCE_NS = 1_000_000
 _BLOCKING_SHARE = 0.9
+_DEEPEST_QUEUE = 500
+"""In kernels. CUDA's queue holds about twice as many, and a full one holds each launch up."""
 
 
 class StepKind(NamedTuple):
@@ -53,6 +55,8 @@ class Hidden(NamedTuple):
     steps: int
     places: list[Place]
     """The last in the step comes first. Without any, the host waits for every kernel."""
+    launching_us: float = 0
+    """What the host takes for a mean step's launches, however quick the kernels are."""
 
 
 @cached_per_reading
@@ -66,24 +70,23 @@ def hidden_by_kind(views: Views) -> dict[StepKind, Hidden]:
             alike[StepKind.of(step["phase"], tokens, idle_share)].append(step)
     samples: dict[Device, dict[StepKind, list[TimedStep]]] = defaultdict(dict)
     for kind, steps in alike.items():
-        if kind.idling:
-            device = Device(steps[0]["rank"], steps[0]["device"])
-            own = [step for step in steps if (step["rank"], step["device"]) == device]
-            apart = max((len(own) - 1) // _MOST_STEPS, total(own, "kernels") // _MOST_KERNELS)
-            samples[device][kind] = own[:: int(apart) + 1]
-    places = dict(each for device in samples.items() for each in _places(views, *device))
-    return {kind: Hidden(len(steps), places.get(kind, [])) for kind, steps in alike.items()}
+        device = Device(steps[0]["rank"], steps[0]["device"])
+        own = [step for step in steps if (step["rank"], step["device"]) == device]
+        apart = max((len(own) - 1) // _MOST_STEPS, total(own, "kernels") // _MOST_KERNELS)
+        samples[device][kind] = own[:: int(apart) + 1]
+    found = dict(each for device in samples.items() for each in _measured(views, *device))
+    return {kind: Hidden(len(steps), *found.get(kind, ([], 0))) for kind, steps in alike.items()}
 
 
-def _places(
+def _measured(
     views: Views, device: Device, samples: dict[StepKind, list[TimedStep]]
-) -> Iterator[tuple[StepKind, list[Place]]]:
+) -> Iterator[tuple[StepKind, tuple[list[Place], float]]]:
     where = f"step IN (SELECT unnest({[s['step'] for own in samples.values() for s in own]}))"
     work = DeviceWork(views, device, where)
     if (work.launch_ns == NOT_RECORDED).all() or _launches_block(views, work):
         return
     codes, gaps_ns, behind = _modules(views, work, where), *_late_launches(work)
-    lengths_ns = work.end_ns - work.start_ns
+    lengths_ns, launching_ns = work.end_ns - work.start_ns, _launching_ns(work)
     for kind, steps in samples.items():
         own = np.isin(work.step, [step["step"] for step in steps])
         idle_ns = 1000 * total(steps, "idle_us")
@@ -93,8 +96,10 @@ def _places(
                 float(min(gaps_ns[own & (behind <= place)].sum() / idle_ns, 1)),
             )
             for place in _PLACES
+            if kind.idling
         ]
-        yield kind, places if places[0].shares_before else []
+        hiding = places if places and places[0].shares_before else []
+        yield kind, (hiding, float(launching_ns[own].sum()) / 1000 / len(steps))
 
 
 def _launches_block(views: Views, work: DeviceWork) -> bool:
@@ -129,6 +134,20 @@ def _late_launches(work: DeviceWork) -> tuple[Integers, NDArray[np.float64]]:
     all_ns = np.bincount(stretch, gaps_ns)
     behind_ns = np.cumsum(all_ns)[stretch] - (np.cumsum(gaps_ns) - gaps_ns)
     return gaps_ns, behind_ns / np.maximum(all_ns, 1)[stretch]
+
+
+def _launching_ns(work: DeviceWork) -> Integers:
+    """For each kernel: the time since its step's last launch, unless the host may have waited."""
+    order = np.flatnonzero(work.launch_ns != NOT_RECORDED)
+    order = order[np.argsort(work.launch_ns[order], kind="stable")]
+    launch_ns, later = work.launch_ns[order], order[1:]
+    apart_ns = np.diff(launch_ns)
+    waited = np.diff(np.searchsorted(np.sort(work.releases.time_ns), launch_ns, "right")) > 0
+    queued = (work.start_ns[later] - launch_ns[1:]) / max((work.end_ns - work.start_ns).mean(), 1)
+    is_own = (np.diff(work.step[order]) == 0) & ~waited & (queued < _DEEPEST_QUEUE)
+    found_ns = np.zeros(len(work.ids), np.int64)
+    found_ns[later] = apart_ns * (is_own & (apart_ns < _LONGEST_SILENCE_NS))
+    return found_ns
 
 
 def _shares(codes: Integers, lengths_ns: Integers, chosen: Flags) -> dict[str, float]:
