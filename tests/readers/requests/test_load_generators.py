@@ -209,13 +209,32 @@ def test_cut_requests_that_had_waited_too_long_miss_the_objective(tmp_path):
     # At the cut they had waited for 1.5, 1 and 0.1 s.
     goodput = profile.report(slo="ttft:1200")["requests"]["goodput"]
     assert (goodput["good"], goodput["judged"]) == (1, 2)
-    assert "2 requests had waited longer" in notices(profile)["requests_stranded"]
+    assert "2 of the requests had waited longer" in notices(profile)["requests_stranded"]
 
 
-def write_spans(path, starts_s):
+def test_the_cut_is_at_the_stages_end_however_late_its_first_request_came(tmp_path):
+    waiting = [{"info": {"timings": {"request_start": 8.9}}}]
+    stage = {"duration": 1.5, "end_time": 8.5, "cooldown_duration": 0.5}
+    path = write_guidellm(tmp_path / "b.json", [guidellm_request("a", 8)], waiting, **stage)
+    profile = inferprof.open(path)
+    assert profile.report(slo="ttft:300")["requests"]["goodput"]["judged"] == 1
+    assert "requests_stranded" not in notices(profile)
+
+
+@pytest.mark.parametrize(("slo", "judged"), [("ttft:500", 4), ("ttft:500,e2e:5000", 2)])
+def test_cut_requests_with_a_first_token_do_not_count_only_when_they_miss(tmp_path, slo, judged):
+    complete, cut = ([guidellm_request(f"{s}{at}", s) for at in (0, 1)] for s in (8, 9))
+    for late in (complete[0], cut[0]):
+        late["info"]["timings"]["first_token_iteration"] += 0.4
+    profile = inferprof.open(write_guidellm(tmp_path / "b.json", complete, cut, duration=2))
+    goodput = profile.report(slo=slo)["requests"]["goodput"]
+    assert (goodput["judged"], goodput["share"]) == (judged, 0.5)
+
+
+def write_spans(path, starts_s, length_s=1):
     spans = [
         {"name": "llm_request", "spanId": str(start)}
-        | {"startTimeUnixNano": start * 10**9, "endTimeUnixNano": (start + 1) * 10**9}
+        | {"startTimeUnixNano": start * 10**9, "endTimeUnixNano": (start + length_s) * 10**9}
         for start in starts_s
     ]
     write(path, {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]})
@@ -225,6 +244,12 @@ def test_a_quiet_servers_rotated_spans_are_one_run(tmp_path):
     write_spans(tmp_path / "a.json", (100, 190))
     write_spans(tmp_path / "b.json", (280, 370))
     assert inferprof.open(tmp_path).report()["requests"]["duration_s"] == 371 - 100
+
+
+def test_long_requests_are_no_quiet_time(tmp_path):
+    write_spans(tmp_path / "a.json", (100, 190), length_s=100)
+    write_spans(tmp_path / "b.json", (400, 490), length_s=100)
+    assert inferprof.open(tmp_path).report()["requests"]["duration_s"] == 2 * 190
 
 
 def test_a_pause_that_clients_and_spans_both_show_counts_once(tmp_path):

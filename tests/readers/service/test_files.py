@@ -212,3 +212,4 @@ def test_the_pause_between_two_profiles_is_no_part_of_their_throughput(tmp_path)
     later = [each._replace(start_ns=each.start_ns + 10**11) for each in two_requests()]
     write_raw(tmp_path / "second", later)
     assert rate(tmp_path) == pytest.approx(rate(tmp_path / "first"), rel=0.05)
+    assert "several_runs" in [each["code"] for each in inferprof.open(tmp_path).report()["notices"]]

@@ -20,8 +20,8 @@ _AT_THE_CLIENT = {
 _UNTIL_CUT_MS = """(SELECT 1000 * min(period[2]) - arrival_ns / 1e6
     FROM (SELECT value::DOUBLE[] AS period FROM metadata WHERE key = 'period_s')
     WHERE period[2] >= arrival_ns / 1e9)"""
-_AT_LEAST = {"ttft_ms": f"coalesce(ttft_ms, {_UNTIL_CUT_MS})", "e2e_ms": _UNTIL_CUT_MS}
-"""The latencies of a request that a load generator's time limit cut."""
+_AT_LEAST = {"ttft_ms": f"if(ttft_ms IS NULL, {_UNTIL_CUT_MS}, NULL)", "e2e_ms": _UNTIL_CUT_MS}
+"""The latencies that were still growing when a load generator's time limit cut a request."""
 
 
 def requests(views: Views, slo: Slo | None = None, sort: str | None = None) -> Table:
@@ -41,7 +41,7 @@ def requests(views: Views, slo: Slo | None = None, sort: str | None = None) -> T
 
 def meets(slo: Slo) -> str:
     """SQL over `request_latencies`. A single token has no TPOT, so it meets any such bound."""
-    within = (
+    within = " AND ".join(
         f"(if(client_e2e_ms IS NULL, {name}, {_AT_THE_CLIENT[name]}) <= {bound!r}"
         f"{' OR output_tokens = 1' * (name == 'tpot_ms')})"
         for name, bound in slo.bounds_ms.items()
@@ -49,8 +49,11 @@ def meets(slo: Slo) -> str:
     beyond = (
         f"{_AT_LEAST[name]} > {ms!r}" for name, ms in slo.bounds_ms.items() if name in _AT_LEAST
     )
-    return f"""CASE WHEN outcome != 'partial' THEN outcome = 'complete' AND {" AND ".join(within)}
-        WHEN status = 'incomplete' AND ({" OR ".join(("false", *beyond))}) THEN false END"""
+    # If a timely first token does not let a cut request pass, a late one must not fail it.
+    decided = within if slo.bounds_ms.keys() == {"ttft_ms"} else "NULL"
+    return f"""CASE WHEN outcome != 'partial' THEN outcome = 'complete' AND {within}
+        WHEN status = 'incomplete'
+            THEN if({" OR ".join(("false", *beyond))}, false, {decided}) END"""
 
 
 def require_requests(views: Views, request: str | None = None) -> None:

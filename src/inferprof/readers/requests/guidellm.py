@@ -51,8 +51,9 @@ class _Metrics(msgspec.Struct):
 class _Stage(msgspec.Struct):
     requests: dict[str, list[Any] | None] = {}
     metrics: _Metrics = msgspec.field(default_factory=_Metrics)
+    end_time: Seconds | None = None
     duration: Seconds | None = None
-    """Without the next two, although their requests are listed."""
+    """Both are without the next two, although their requests are listed."""
     warmup_duration: Seconds | None = None
     cooldown_duration: Seconds | None = None
 
@@ -71,8 +72,9 @@ def read(source: Source, part: Part) -> None:
             totals = stage.metrics.request_totals
             left_out += max(sum(totals.get(status) or 0 for status in _STATUSES) - len(rows), 0)
             ends_s += (own_s := (stage.warmup_duration or 0) + (stage.cooldown_duration or 0))
-            add_period(part, rows, length_s := stage.duration and stage.duration + own_s)
-            stranded += _stranded(rows, length_s or 0)
+            length_s = stage.duration and stage.duration + own_s
+            ended_s = stage.end_time and stage.end_time + (stage.cooldown_duration or 0)
+            stranded += _stranded(rows, 1e9 * add_period(part, rows, length_s, ended_s))
     if not any(stages):
         cause = (
             f"is damaged ({documents.first_loss})" if documents.first_loss else "lists no request"
@@ -89,8 +91,8 @@ def read(source: Source, part: Part) -> None:
         part.warn("requests_sampled", message, left_out)
     if stranded:
         message = (
-            f"When time ran out, {stranded:,} requests had waited longer for a first token than "
-            "any complete one. The server may be overloaded, and the percentiles are too low."
+            f"When time ran out, {stranded:,} of the requests had waited longer for a first token "
+            "than any complete one. The server may be overloaded, and the percentiles are too low."
         )
         part.warn("requests_stranded", message, stranded)
     if ends_s > _NEGLIGIBLE_S:
@@ -133,9 +135,8 @@ def _row(request: _Request, status: str | None) -> dict[str, Any]:
     return row | {"end_ns": nanoseconds(last_s or times.request_end or request.end_time)}
 
 
-def _stranded(rows: list[dict[str, Any]], length_s: float) -> int:
+def _stranded(rows: list[dict[str, Any]], cut_ns: float) -> int:
     sent = [row for row in rows if row["arrival_ns"] and row["status"] != "error"]
-    cut_ns = min((row["arrival_ns"] for row in sent), default=0) + 1e9 * length_s
     answered = (row for row in sent if row["first_token_ns"] and not row["status"])
     longest_ns = max((row["first_token_ns"] - row["arrival_ns"] for row in answered), default=0)
     waiting = (row for row in sent if row["status"] and not row["first_token_ns"])

@@ -3,15 +3,15 @@
 vLLM sends one span per request. SGLang sends one too, with its stages two levels below it.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
 from inferprof.errors import InputError
 from inferprof.readers.base import Part, Source
 from inferprof.readers.requests.documents import Count, Documents, Seconds
+from inferprof.readers.requests.periods import gaps_ns, note_pauses
 
 _ERROR = (2, "STATUS_CODE_ERROR")
 # The attributes that may hold each column.
@@ -33,12 +33,6 @@ _TYPES = {
     "failed": "BOOLEAN",
 }
 _LEAST_PAUSE_NS = 60 * 10**9
-
-
-class _Extent(NamedTuple):
-    from_ns: int
-    to_ns: int
-    longest_gap_ns: int
 
 
 class _Figures(msgspec.Struct):
@@ -121,39 +115,20 @@ def read(source: Source, part: Part) -> None:
 
 
 def _spans(source: Source, part: Part) -> Iterator[dict[str, Any]]:
-    by_file = []
+    by_file, usual_ns = [], _LEAST_PAUSE_NS
     for file in source.files:
-        documents, starts_ns, end_ns = Documents(file, part), [], 0
+        documents, own = Documents(file, part), []
         for document in documents.read(_Document):
             scopes = (scope for each in document.resource_spans for scope in each.scope_spans)
             for span in documents.convert((s for scope in scopes for s in scope.spans), _Span):
                 for figures in documents.convert([_attributes(span)], _Figures):
-                    starts_ns.append(span.start_time_unix_nano)
-                    end_ns = max(end_ns, span.end_time_unix_nano)
+                    own.append((span.start_time_unix_nano, span.end_time_unix_nano))
                     yield _identity(span) | msgspec.structs.asdict(figures)
-        if starts_ns:
-            gaps_ns = (later - earlier for earlier, later in pairwise(sorted(starts_ns)))
-            by_file.append(_Extent(min(starts_ns), end_ns, max(gaps_ns, default=0)))
-    _note_pauses(part, sorted(by_file))
-
-
-def _note_pauses(part: Part, files: Sequence[_Extent]) -> None:
-    """A collector rotates its file between any two spans. Separate runs lie further apart."""
-    usual_ns = max([_LEAST_PAUSE_NS, *(2 * file.longest_gap_ns for file in files)])
-    ends_ns = accumulate((file.to_ns for file in files), max)
-    pauses_ns = [
-        [end_ns, later.from_ns]
-        for end_ns, later in zip(ends_ns, files[1:], strict=False)
-        if later.from_ns - end_ns > usual_ns
-    ]
-    for pause_ns in pauses_ns:
-        part.add("metadata", key="pause_ns", value=repr(pause_ns))
-    if pauses_ns:
-        message = (
-            f"The files of spans are of {len(pauses_ns) + 1} separate runs, and the figures are of "
-            "all together. To pick one, name its files."
-        )
-        part.warn("several_runs", message, len(pauses_ns) + 1)
+        if own:
+            by_file.append((min(own)[0], max(end_ns for _, end_ns in own)))
+            # A collector rotates its file between any two spans. Separate runs lie further apart.
+            usual_ns = max([usual_ns, *(2 * (until - since) for since, until in gaps_ns(own))])
+    note_pauses(part, by_file, usual_ns)
 
 
 def _attributes(span: _Span) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from inferprof.errors import InputError
 from inferprof.readers import sqlite
 from inferprof.readers.base import Part, Source
 from inferprof.readers.files import File
+from inferprof.readers.requests.periods import note_pauses
 from inferprof.readers.service import CLOCK_FILES, clock_files
 from inferprof.readers.service.attributes import Process
 from inferprof.readers.service.tables import write_tables
@@ -63,15 +64,9 @@ def _add_pauses(part: Part, folders: list[str]) -> None:
     numbers = {folder: number for number, folder in enumerate(folders)}
     if len(numbers) < 2:
         return
-    pauses = part.rows(
-        f"""SELECT max(to_ns) OVER (ORDER BY from_ns ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW)
-            AS since_ns, from_ns
-        FROM (SELECT min(start_ns) AS from_ns, max(start_ns) AS to_ns FROM recorded
-            GROUP BY {[numbers[folder] for folder in folders]}[process + 1])
-        QUALIFY since_ns < from_ns"""
-    )
-    for pause_ns in pauses:
-        part.add("metadata", key="pause_ns", value=repr(list(pause_ns)))
+    extents = f"""SELECT min(start_ns) AS from_ns, max(start_ns) FROM recorded
+        GROUP BY {[numbers[folder] for folder in folders]}[process + 1] HAVING from_ns NOT NULL"""
+    note_pauses(part, [(from_ns, to_ns) for from_ns, to_ns in part.rows(extents)])
 
 
 def _without_copies(files: tuple[File, ...]) -> list[File]:
