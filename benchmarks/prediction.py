@@ -79,7 +79,8 @@ def main():
     parser.add_argument("--write", action="store_true")
     parser.add_argument("--rows", type=Path)
     options = parser.parse_args()
-    runs, catalogue = read_runs(options.runs, {}), Catalogue(options.models)
+    catalogue = Catalogue(options.models)
+    runs = read_runs(options.runs, {}, catalogue)
     if options.write:
         result = calibrate_runs(runs, catalogue)
         FITTED_FILE.write_text(f"# Written by benchmarks/prediction.py.\n{result.toml()}")

@@ -29,7 +29,7 @@ def read(toy, tmp_path):
         ({"mem_fraction_static": "0.074"}, {"memory_share": 0.074}),
         ({"quantization": "fp8_per_tensor"}, {"precision": "fp8"}),
         ({"quantization": "awq", "precision": "int4"}, {"precision": "int4"}),
-        ({"quantization": "compressed-tensors"}, {}),
+        ({"quantization": "auto"}, {}),
         ({"chunked_prefill_size": "-1"}, {"max_step_tokens": 16_384}),
         ({"num_speculative_tokens": "2"}, {"draft_tokens": 2}),
         ({"kv_cache_dtype": "Auto", "quantization": "None"}, {}),
@@ -55,6 +55,7 @@ def test_expert_parallelism_is_over_all_devices_of_a_stage(read, toy, tmp_path):
         ({"max_running_requests": "-1"}, "above 0"),
         ({"gpu_memory_utilization": "90"}, "from 0.05 to 1"),
         ({"quantization": "awq"}, "Add the column precision"),
+        ({"quantization": "compressed-tensors"}, "a bf16 checkpoint. Add the column precision"),
         ({"quantization": "experts_int8"}, "Add the column precision"),
         ({"quantization": "w4a8_fp8"}, "Add the column precision"),
         ({"enable_expert_parallel": "8"}, "true or false"),
@@ -64,3 +65,11 @@ def test_what_cannot_be_translated_is_the_row_s_reason(read, cells, message):
     row = read(cells)
     assert row["devices"] is None
     assert message in row["reason"]
+
+
+def test_a_format_of_checkpoints_takes_the_type_from_the_option_or_the_model(read, toy, tmp_path):
+    cells = {"quantization": "modelopt"}
+    fp8_bytes = read({"precision": "fp8"})["weight_bytes"]
+    assert read(cells, precision="fp8")["weight_bytes"] == fp8_bytes
+    toy["model"] = toy_model(tmp_path, quantization_config={"quant_method": "fp8"})
+    assert read(cells)["weight_bytes"] == pytest.approx(fp8_bytes, rel=0.01)

@@ -95,7 +95,8 @@ def _predict_file(path: Path, given: Mapping[str, Any], catalogue: Catalogue) ->
 
     def predicted(cells: Mapping[str, str]) -> Mapping[str, Any]:
         try:
-            return prediction(simulate(case_files.parse_case(cells, given), catalogue), catalogue)
+            case = case_files.parse_case(cells, given, catalogue)
+            return prediction(simulate(case, catalogue), catalogue)
         except InputError as error:
             return {"reason": str(error)}
 

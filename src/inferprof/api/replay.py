@@ -56,8 +56,9 @@ def calibrate_on_runs(
     from inferprof.api.prediction import catalogue_of
     from inferprof.simulate.calibration import calibrate_runs, read_runs
 
-    runs = [run for path in paths for run in read_runs(path, given)]
-    return calibrate_runs(runs, catalogue_of(models, None))
+    catalogue = catalogue_of(models, None)
+    runs = [run for path in paths for run in read_runs(path, given, catalogue)]
+    return calibrate_runs(runs, catalogue)
 
 
 def calibrate_on_steps(profile: Profile, chip: "Chip | None") -> "ServingCalibration":

@@ -62,13 +62,13 @@ class ServingCalibration:
         return tomli_w.dumps(head | {"serving": self.fitted.tables()})
 
 
-def read_runs(path: Path, given: Mapping[str, Any]) -> list[MeasuredRun]:
+def read_runs(path: Path, given: Mapping[str, Any], catalogue: Catalogue) -> list[MeasuredRun]:
     file = case_files.read_case_file(path, given)
     if not set(case_files.MEASURED) & set(file.columns):
         raise InputError(f"{path} has no measurements. Add the column tpot_ms, ttft_ms or both.")
     runs = file.read_each(
         lambda cells: MeasuredRun(
-            case_files.parse_case(cells, given),
+            case_files.parse_case(cells, given, catalogue),
             case_files.parse_measured_ms(cells, "tpot_ms"),
             case_files.parse_measured_ms(cells, "ttft_ms"),
         )

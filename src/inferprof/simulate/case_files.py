@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from inferprof.errors import InputError
+from inferprof.limits.dtypes import BITS
 from inferprof.limits.matmul.cases import MAX_FILE_BYTES, Cases
 from inferprof.simulate import server_columns
 from inferprof.simulate.case import Case
+from inferprof.simulate.deployment import Catalogue
 from inferprof.text.delimited import (
     BLANKS,
     Record,
@@ -82,7 +84,7 @@ def read_case_file(path: Path, given: Mapping[str, Any]) -> Cases:
     return Cases(path, columns, [Record(each.line, each.cells[:width]) for each in records])
 
 
-def parse_case(cells: Mapping[str, str], given: Mapping[str, Any]) -> Case:
+def parse_case(cells: Mapping[str, str], given: Mapping[str, Any], catalogue: Catalogue) -> Case:
     """Measured columns are not read."""
     own = {name: _value(name, cells.get(name, "")) for name in _TYPES}
     # Spreadsheets write 0 for a pool that is not there.
@@ -92,7 +94,15 @@ def parse_case(cells: Mapping[str, str], given: Mapping[str, Any]) -> Case:
     values = server_columns.translated(_filled(theirs), _filled(own), given)
     if empty := [name for name in _NEEDED if name not in values]:
         raise InputError(f"{empty[0]} is empty.")
-    return Case(**values)
+    case, method = Case(**values), theirs["quantization"] or ""
+    if method.casefold() in server_columns.CHECKPOINT_FORMATS and not case.precision:
+        stored = catalogue.own_precision(case.model or "")
+        if stored and BITS[stored] > 8:
+            raise InputError(
+                f"quantization is {method}, but the model's configuration is of a {stored} "
+                "checkpoint. Add the column precision."
+            )
+    return case
 
 
 def _filled(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,8 @@ WORDS = ("quantization", "enable_expert_parallel")
 _ALL_GROUPS = {"max_running_requests": "max_batch_size", "chunked_prefill_size": "max_step_tokens"}
 _UNCHUNKED, _UNCHUNKED_STEP_TOKENS = ("chunked_prefill_size", -1), 16_384
 """SGLang then reads each prompt whole, and fills a step up to its --max-prefill-tokens."""
-_AS_STORED = ("auto", "compressed-tensors", "modelopt", "quark")
+CHECKPOINT_FORMATS = ("compressed-tensors", "modelopt", "quark")
+"""Kinds of quantised checkpoint, whose configuration has the type."""
 _YES, _NO = ("true", "yes", "1"), ("false", "no", "0")
 
 
@@ -57,7 +58,7 @@ def translated(
                 raise InputError(f"{column} is {row[column]:g}; it must be from 0.05 to 1.")
             values["memory_share"] = round(row[column] - runtime_share, 6)
     if wanted("quantization", "precision"):
-        values["precision"] = _precision(row["quantization"])
+        values["precision"] = _precision(row["quantization"]) or given.get("precision")
     if kv_dtype := own.get("kv_dtype", "").casefold().removesuffix("_per_token_head"):
         values["kv_dtype"] = None if kv_dtype == "auto" else kv_dtype
     return values
@@ -65,7 +66,7 @@ def translated(
 
 def _precision(method: str) -> str | None:
     """As in `fp8_per_tensor` or `modelopt_fp4`. A method such as `awq` leaves the type open."""
-    if method.casefold() in _AS_STORED:
+    if method.casefold() in ("auto", *CHECKPOINT_FORMATS):
         return None
     named = set(map(find_dtype, re.split(r"[\W_]", method))) - {None}
     # In a name such as `w4a8_fp8`, the type may be the activations', or only the experts'.
