@@ -116,3 +116,17 @@ def test_a_folder_named_after_the_parallel_size_names_no_rank(tmp_path):
 def test_times_too_large_to_add_or_subtract_are_refused_by_name(tmp_path, trace):
     with pytest.raises(InputError, match=r"huge\.json has values that make no sense"):
         inferprof.open(trace.save(tmp_path / "huge.json"))
+
+
+@pytest.mark.parametrize(
+    ("hosts", "later_us", "warned", "paired"),
+    [("aa", 0, set(), 2), ("aa", 6e7, {"ranks_apart"}, 0), ("ab", 6e7, {"clocks_apart"}, 2)],
+)
+def test_ranks_that_were_recorded_a_minute_apart(tmp_path, hosts, later_us, warned, paired):
+    for rank, host in enumerate(hosts):
+        trace = Kineto(rank, host_name=host)
+        trace.kernel("ncclDevKernel_AllReduce_Sum_bf16_RING_LL", rank * later_us, 50)
+        trace.save(tmp_path / f"rank{rank}.json")
+    profile = inferprof.open(tmp_path)
+    assert codes(profile).keys() & {"ranks_apart", "clocks_apart"} == warned
+    assert sum(row["paired"] or 0 for row in profile.collectives()) == paired

@@ -14,7 +14,12 @@ from inferprof.importer.clients import join_clients
 from inferprof.importer.instances import place_instances
 from inferprof.importer.layouts import write_layouts
 from inferprof.importer.ranks import Placed, Placement, without_bystanders
-from inferprof.importer.runs import note_copy, warn_of_several_runs, without_copies
+from inferprof.importer.runs import (
+    note_copy,
+    warn_of_ranks_apart,
+    warn_of_several_runs,
+    without_copies,
+)
 
 # Every query opens all of a table's files, so with a file per rank, a query per rank is quadratic.
 _MANY_FILES = 16
@@ -55,6 +60,7 @@ def assemble(
             services.join_kernels(capture)
         services.warn_of_double_counting(capture, parts)
         warn_of_several_runs(capture, parts)
+        warn_of_ranks_apart(capture, placement.parts)
         join_clients(capture, [placed.part for placed in placement.parts])
         write_layouts(capture, placement.parts)
         checks.check(capture)

@@ -1,6 +1,7 @@
 """Notes where recordings of separate runs were opened as one capture."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -10,9 +11,13 @@ from inferprof.capture import database
 from inferprof.capture.cache import Entry
 from inferprof.capture.writer import TableWriter
 from inferprof.importer.clients import LOAD_GENERATORS, format_of
+from inferprof.importer.ranks import Device, Placed
+from inferprof.text.durations import duration
 
 _ENGINE_FORMAT = "inferprof engine recording"
 _RUNS_LISTED = 4
+_RANKS_APART_NS = 2 * 10**9
+"""Pipeline stages that record only a step or two may follow each other."""
 
 
 class _Recording(NamedTuple):
@@ -71,6 +76,32 @@ def warn_of_several_runs(capture: TableWriter, parts: Sequence[Entry]) -> None:
         f"name its files. Those of {which}: {' ; '.join(choices)}"
     )
     capture.warn("several_runs", message, len(runs))
+
+
+def warn_of_ranks_apart(capture: TableWriter, parts: Sequence[Placed]) -> None:
+    """Ranks that share collectives run at the same time."""
+    servers: dict[str | None, dict[int, list[Device]]] = defaultdict(lambda: defaultdict(list))
+    for placed in parts:
+        for device in placed.devices:
+            if device.operations and device.first_ns is not None:
+                servers[placed.instance][placed.ranks[device.rank]].append(device)
+    for ranks in servers.values():
+        ended_ns, early = min((max(d.last_ns or 0 for d in own), at) for at, own in ranks.items())
+        began_ns, late = max((min(d.first_ns or 0 for d in own), at) for at, own in ranks.items())
+        if began_ns - ended_ns <= _RANKS_APART_NS:
+            continue
+        apart = (
+            f"Rank {late} begins {duration((began_ns - ended_ns) / 1000)} after rank {early} ends"
+        )
+        hosts = {ranks[rank][0].host for rank in (early, late)}
+        if len(hosts) == 1 and None not in hosts:
+            message = (
+                f"{apart}, on the same host. Their collectives are not the same, so none is paired."
+            )
+            capture.warn("ranks_apart", f"{message} Record all ranks at once.", 1)
+        else:
+            message = f"{apart}. Either their clocks differ, or they are of separate recordings"
+            capture.warn("clocks_apart", f"{message} and the waits between ranks are wrong.", 1)
 
 
 def _recordings(capture: TableWriter, parts: Sequence[Entry]) -> list[_Recording]:
