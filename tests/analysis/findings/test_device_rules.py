@@ -194,6 +194,16 @@ def test_kernels_that_need_not_run(tmp_path, kind, unit, length, expected):
     assert savings(write_table(tmp_path / "kernel_details.csv", rows)) == expected
 
 
+def test_the_largest_conversion_is_that_of_all_units(tmp_path):
+    kinds = [
+        ("Cast", "AI_VECTOR_CORE", 150),
+        *(("TransData", u, 100) for u in ("AI_CORE", "MIX_AIV")),
+    ]
+    rows = [("op", kind, unit, 200 * at, length) for at, (kind, unit, length) in enumerate(kinds)]
+    finding = found(write_table(tmp_path / "kernel_details.csv", rows))["conversions"]
+    assert "TransData, at 200.00 us" in finding["detail"]
+
+
 def test_overlapping_kernels_save_no_more_than_the_time_there_is(path):
     trace = Kineto().kernel("cast", 0, 100).kernel("cast", 0, 100, stream=8)
     assert savings(trace.save(path)) == {"conversions": 100}

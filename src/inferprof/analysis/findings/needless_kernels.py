@@ -1,5 +1,6 @@
 """Kernels that need not run at all: conversions, and fallbacks to Ascend's AI CPU."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -37,14 +38,17 @@ def ai_cpu(run: Run) -> Iterator[Finding]:
 def _finding(
     run: Run, name: str, title: str, groups: list[OperatorGroup], view: Command
 ) -> Finding:
-    total_us, worst = total(groups), groups[0]
+    by_type: dict[str, float] = defaultdict(float)
+    for group in groups:  # A type may run on several units.
+        by_type[group["type"]] += group["total_us"]
+    total_us, worst = total(groups), max(by_type, key=by_type.__getitem__)
     calls = total(groups, "calls") / run.devices  # Of the mean device, as the time is.
     return Finding(
         name,
         title,
         f"They take {duration(total_us)}, {total_us / run.compute_us:.0%} of compute time. "
-        f"The largest part is {short(worst['type'])}, at {duration(worst['total_us'])}.",
-        {"calls": calls, "total_us": total_us, "type": worst["type"]},
+        f"The largest part is {short(worst)}, at {duration(by_type[worst])}.",
+        {"calls": calls, "total_us": total_us, "type": worst},
         total_us,
         view,
     )
