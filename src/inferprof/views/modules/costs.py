@@ -1,6 +1,6 @@
 """The model's costs of a step, by the modules that the step has kernels of."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +13,7 @@ from inferprof.views import Views, cached_per_reading
 from inferprof.views.modules.names import CODE_OF_MODULE, CODES
 from inferprof.views.steps.batch_arrays import StepBatches
 from inferprof.views.steps.costs import costed_steps, summed
+from inferprof.views.target.model import served_models
 
 _LATENT_HOSTS = ("q_a_proj", "qkv_proj")
 _HOSTS = dict.fromkeys(
@@ -22,11 +23,15 @@ _HOSTS = dict.fromkeys(
 
 def module_costs(views: Views) -> Iterator[dict[str, Any]]:
     for steps, costs in costed_steps(views):
+        # A layer may have several operators of one module, as a gate beside Q, K and V.
+        layers = served_models(views).by_rank[int(steps.rank[0])].layers
+        having = Counter(name for each in layers for name in {o.module for o in each.operators})
         for (host, numbers), places in _hosting(views, steps, costs).items():
             hosted = [costs[number] for number in numbers]
+            own = [cost.layers for cost in hosted if cost.module == host]
             yield summed(steps, hosted, np.concatenate(places)) | {
                 "module": host,
-                "model_layers": sum(cost.layers for cost in hosted if cost.module == host) or None,
+                "model_layers": max(having[host], *own) if own else None,
                 "in_step_limit": any(cost.kernel_class for cost in hosted),
             }
 
