@@ -401,6 +401,60 @@ def test_a_matmul_that_is_left_over_in_most_steps_casts_doubt_on_the_others(
     assert ("unusual_layers" in codes(profile)) == is_said
 
 
+@pytest.mark.parametrize(
+    ("part", "unplaced"),
+    [
+        ([NORM, gemm("out"), *MLP], 1),
+        ([NORM, gemm("gate"), gemm("out"), *EXPERTS], 2),
+        ([*MLP, gemm("more"), gemm("more")], 3),
+        ([*EXPERTS[:2], NORM, *EXPERTS[2:]], 0),
+    ],
+    ids=["before an MLP", "before a router", "after an MLP", "a router before its norm"],
+)
+def test_matmuls_that_no_feed_forward_part_has_are_not_placed(tmp_path, part, unplaced):
+    path = write_replays(tmp_path / "t.json", [numbered([ATTENTION + part] * 4)])
+    profile = inferprof.open(path)
+    [found] = profile.sql("SELECT countif(class = 'matmul' AND module = 'other') AS n FROM kernels")
+    assert (found["n"], "unusual_layers" in codes(profile)) == (4 * unplaced, unplaced > 0)
+
+
+@pytest.mark.parametrize(
+    ("order", "is_said"), [("ED" * 4, True), ("DE" * 4, False), ("DEEEEEEE", False)]
+)
+def test_experts_in_every_second_layer_from_the_first_may_be_double_layers(
+    tmp_path, order, is_said
+):
+    """LongCat's order in vLLM, and those of Llama 4 Maverick and DeepSeek."""
+    kinds = {"D": [*DENSE, ALL_REDUCE], "E": [*ATTENTION, *EXPERTS, ALL_REDUCE, *MLP[1:]]}
+    path = write_replays(tmp_path / "t.json", [numbered([kinds[each] for each in order])] * 2)
+    assert ("unusual_layers" in codes(inferprof.open(path))) == is_said
+
+
+def test_a_model_that_fits_rules_out_double_layers(tmp_path):
+    step = numbered([[*ATTENTION, *EXPERTS, *MLP[1:]], DENSE] * 4)
+    experts = {"n_routed_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 500}
+    experts |= {"n_shared_experts": 1, "moe_layer_freq": 2, "first_k_dense_replace": 0}
+    model = toy_model(tmp_path, num_hidden_layers=8, model_type="glm4_moe", **experts)
+    path = write_replays(tmp_path / "t.json", [step] * 2, MARK)
+    assert "unusual_layers" in codes(inferprof.open(path))
+    assert not codes(inferprof.open(path, model=model)) & {"unusual_layers", "model_mismatch"}
+
+
+def test_attention_and_mamba_side_by_side_share_the_limits_of_their_projections(tmp_path):
+    mamba = [gemm("qkv_proj", 10), SCAN, NORM, gemm("o_proj", 5)]
+    step = numbered([[*ATTENTION, *mamba, *MLP]] * LAYERS)
+    sizes = {"mamba_d_ssm": 1000, "mamba_n_heads": 10, "mamba_d_state": 45, "mamba_n_groups": 1}
+    model = toy_model(tmp_path, num_hidden_layers=LAYERS, model_type="falcon_h1", **sizes)
+    path = write_replays(tmp_path / "t.json", [step], MARK)
+    profile = inferprof.open(path, model=model, chip=toy_chip(tmp_path))
+    rows = {row["module"]: row for row in profile.modules()}
+    found = [rows[name] for name in ("qkv_proj", "o_proj")]
+    assert picked(found, "layers", "per_layer_us") == [(LAYERS, 30 + 10), (LAYERS, 20 + 5)]
+    # Mamba projects to 2 x 1000 + 2 x 45 + 10 numbers, and attention to 1400. Each has 2 bytes.
+    limits_us = [row["limit_us"] / LAYERS for row in found]
+    assert limits_us == pytest.approx([2 * (2.1 + 1.4), 2 * (1 + 1)], rel=0.02)
+
+
 @pytest.mark.parametrize(("limited", "expected"), [(2, True), (1, False)])
 def test_few_steps_with_a_limit_do_not_stand_for_all(limited, expected):
     row = dict.fromkeys(ModuleRow.__annotations__, 1) | {"module": "o_proj", "total_us": 300}

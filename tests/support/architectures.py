@@ -32,7 +32,8 @@ _PROJECTIONS = {
     r"(lm_head|embed_out)$": {"lm_head"},
     r"\.experts\b|\.(in|out)put_linear$": {"experts_gate_up_proj", "experts_down_proj"},
     r"\.(gate|router|shared_expert_gate)\b": {"router"},
-    r"attn\.gate_proj$": {"qkv_proj", "o_proj"},
+    r"attn\.(gate_proj|g_proj|output_gate)$": {"qkv_proj"},
+    r"mamba\.(x|dt)_proj$": {"linear_attention"},
     r"shared\w*\.(gate|up|gate_up)_proj$": {"shared_gate_up_proj"},
     r"shared\w*\.down_proj$": {"shared_down_proj"},
     **{

@@ -95,6 +95,10 @@ PAGED = f"""norm: N qkv_proj: M rope: {MUL} {CAT} kv_cache: {PUT} {PUT} rope: {M
     attention: {GATHER} {GATHER} {GATHER} {SDPA} {PUT} o_proj: M """
 GROUPED = "experts_other: prepare_grouped_gemm_data {}: cutlass::GemmUniversal<GroupProblemShape>"
 
+MAMBA = """qkv_proj: M linear_attention: _causal_conv1d_update_kernel _selective_scan_update_kernel
+    norm: _layer_norm_fwd_1pass_kernel o_proj: M"""
+SUMMED = "all_reduce: cross_device_reduce_1stage"
+
 CASES = {
     "a cache that grows": [GROWING + MLP],
     "a paged cache in plain operators": [PAGED + MLP],
@@ -129,8 +133,28 @@ CASES = {
             attention: fmhaSm100fKernel kv_b_proj: M o_proj: M """
         + MLP,
     ],
-    "a gate after plain attention, which counts with o_proj": [
-        f"{PLAIN} attention: triton_poi_fused_0 o_proj: M {MLP}"
+    "a gate after plain attention": [
+        f"""norm: N qkv_proj: M kv_cache: reshape_and_cache_flash_kernel attention: fmhaSm100fKernel
+            qkv_proj: M attention: triton_poi_fused_0 o_proj: M {MLP}"""
+    ],
+    "a gate after norms of Q and K, with no named KV write": [
+        f"""norm: N qkv_proj: M M M norm: N N rope: {MUL} attention: {SDPA} qkv_proj: M
+            attention: {MUL} o_proj: M {MLP}"""
+    ],
+    "a gate after linear attention's norm": [
+        f"""norm: N qkv_proj: M linear_attention: {SILU} _linear_attn_decode_kernel norm: N
+            qkv_proj: M linear_attention: sigmoid_kernel_cuda {MUL} o_proj: M {MLP}""",
+        PLAIN + MLP,
+    ],
+    "attention and Mamba side by side": [f"{PLAIN} {MAMBA} {MLP}"],
+    "the same with tensor parallelism": [f"{PLAIN} {SUMMED} {MAMBA} {SUMMED} {MLP} {SUMMED}"],
+    "the same with Mamba first, and Q, K and V apart": [
+        f"norm: N {MAMBA} norm: {MUL} qkv_proj: M M M attention: {SDPA} o_proj: M {MLP}"
+    ],
+    "a layer with no norm before its attention": [
+        f"norm: N qkv_proj: M M {MAMBA} {MLP}",
+        f"""norm: {MUL} qkv_proj: M norm: N N kv_cache: reshape_and_cache_flash_kernel
+            attention: fmhaSm100fKernel o_proj: M {MLP} norm: N""",
     ],
     "Kimi K3": [K3_LINEAR + K3_EXPERTS, K3_LATENT + K3_EXPERTS],
     "Kimi K3 with a fused front": [K3_LINEAR + K3_FUSED_EXPERTS],

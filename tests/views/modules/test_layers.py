@@ -258,6 +258,9 @@ CASES = {
         ([GATED_DELTA + EXPERTS] * 3 + [ATTENTION + EXPERTS]) * 2
     ),
     "mixers and MLPs as layers of their own": numbered([MAMBA, MLP, MAMBA, ATTENTION, MLP] * 2),
+    "the same in turn, with all-reduces that do the norms' work": numbered(
+        [[*part[1:], FUSED_ALL_REDUCE] for part in (MAMBA, ATTENTION, MLP)] * 3, closing=CLOSING[1:]
+    ),
     "no head, as on a first pipeline stage": numbered([DENSE] * 3, closing=[]),
     "cut by the end of the recording": numbered([DENSE, DENSE, DENSE[:-2]], closing=[]),
     "cut before attention": numbered([DENSE, DENSE, DENSE[:4]], closing=[]),

@@ -20,6 +20,12 @@ MODELS = {
     "llama4_text": {"num_local_experts": 2},
     # A scan in plain operators, which is longer in prefill, before the first attention.
     "nemotron_h": {"hybrid_override_pattern": "M*EM*E", "num_hidden_layers": 6} | SMALL_SCAN,
+    # Norms and projections within a scan.
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 4},
+    # A scan with no norm, beside attention.
+    "falcon_h1": {"mamba_d_state": 16, "mamba_chunk_size": 16},
+    # A gate after attention, which is then like the latent kind.
+    "laguna": {"num_experts": 4, "num_experts_per_tok": 2},
 }
 
 
@@ -27,8 +33,14 @@ MODELS = {
 def test_every_matmul_gets_its_module_and_layer(model_type, tmp_path):
     model = random_model(model_type, **{"num_hidden_layers": 4} | MODELS[model_type])
     found = score(model, tmp_path / "trace.json")
-    assert (found.steps, found.wrong) == (STEPS, {})
+    assert (found.steps, found.wrong, found.warned) == (STEPS, {}, False)
     assert found.known > 0.05
+
+
+@pytest.mark.parametrize("model_type", ["minimax", "olmo_hybrid", "longcat_flash"])
+def test_layers_that_are_not_understood_are_said_to_be(model_type, tmp_path):
+    found = score(random_model(model_type, num_hidden_layers=4), tmp_path / "trace.json")
+    assert found.warned
 
 
 @pytest.mark.parametrize(

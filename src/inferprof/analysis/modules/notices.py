@@ -7,7 +7,8 @@ from inferprof.capture.notices import Notice, note, warning
 from inferprof.text.durations import duration
 from inferprof.views import Views, cached_per_model, cached_per_reading
 from inferprof.views.modules.names import EXPERTS, MIXERS, PROJECTIONS
-from inferprof.views.modules.unusual import has_unusual_layers
+from inferprof.views.modules.unusual import has_unusual_layers, may_have_double_layers
+from inferprof.views.target.model import served_models
 
 _WORTH_A_WARNING = 0.05
 
@@ -61,6 +62,14 @@ def module_notices(views: Views) -> list[Notice]:
                 "other matmuls may be under the wrong module. `ops` is not affected."
             )
             notices.append(warning("unusual_layers", message))
+    # A model that fits has settled how many layers there are.
+    if may_have_double_layers(views) and not served_models(views).by_rank:
+        message = (
+            "Only every second layer has experts. If the model's layers have two attentions each, "
+            "as LongCat's do, each counts as two layers here, and `shared_gate_up_proj` and "
+            "`shared_down_proj` are its first dense MLP."
+        )
+        notices.append(warning("unusual_layers", message))
     return notices + _beaten_notices(rows) + _outlier_notices(views)
 
 

@@ -16,6 +16,10 @@ from inferprof.views.modules.names import CODES, OTHER
 
 _BLOCK = re.compile("[^NrP]*[MG][^NrP]*")
 _FEED_FORWARD = re.compile("[Gtedc]|M[^M]*a[^M]*M")
+# After the activation come at most an up-projection that runs apart, and the down-projection.
+_OVERLONG_MLP = re.compile("[^Gtedc]*a((?:[^MGtedca]*+M){3,}[^MGtedca]*)")
+# With its norms after its parts, a layer begins with a projection, straight after the last MLP.
+_MLP_AND_INPUT = re.compile("[^MGtedc]*M[^MGtedc]*a[^MGtedc]*Mk*(?=[^MGtedca]*M[^MGtedca]*$)")
 _CHOOSES_EXPERTS = re.compile("[SF](?=[^N]*[Ged])")
 # Where experts are plain matmuls, a top-k between the router and the first of them tells.
 _CHOOSES_PLAIN_EXPERTS = re.compile("^([^N]*N[^M]*M[^NS]*)S(?=[^MN]*M[^MN]*a[^MN]*M)")
@@ -79,14 +83,41 @@ def cut(gap: Gap, style: Style) -> tuple[Section, ...]:
     if ends is None:
         return (Section.of(Place.WITHIN, sections.by_role_alone(gap.roles)), *_no_input(gap))
     ends[-1] += _closing_norms(gap.roles[ends[-1] :], style)
-    expands = style.expands and _is_latent(gap.before, style)
-    output = sections.layer_output(gap.roles[: ends[0]], gap.before, latent=expands)
+    latent = _is_latent(gap.before, style)
+    output = sections.layer_output(
+        gap.roles[: ends[0]], gap.before, latent=latent, expands=latent and style.expands
+    )
     found = [Section.of(Place.WITHIN, output)]
     for start, stop in pairwise(ends):
-        roles, streams = gap.roles[start:stop], gap.streams[start:stop]
-        modules = sections.feed_forward(roles, streams, grouped=style.grouped)
-        found.append(Section.of(Place.FEED_FORWARD, modules))
+        part = gap.part(start, stop, gap.before, gap.after)
+        found.append(Section.of(Place.FEED_FORWARD, _feed_forward(part, style)))
     return (*found, *_after_the_layer(gap.part(ends[-1], None, None, gap.after), style))
+
+
+def _feed_forward(part: Gap, style: Style) -> list[str]:
+    """Matmuls that no known form has are left unplaced, which casts doubt on the step."""
+    roles, start = part.roles, _after_strays(part.roles)
+    modules = sections.by_role_alone(roles[:start])
+    modules += sections.feed_forward(roles[start:], part.streams[start:], grouped=style.grouped)
+    if part.after and (overlong := _OVERLONG_MLP.fullmatch(roles)):
+        modules[overlong.start(1) :] = sections.by_role_alone(overlong[1])
+    return modules
+
+
+def _after_strays(roles: str) -> int:
+    """Matmuls before the norm of a whole feed-forward part belong to something else."""
+    marked = next((each.start() for each in _BLOCK.finditer(roles) if _is_marked(each)), 0)
+    norm = max(roles.rfind("N", 0, marked), 0)
+    strays, part = roles[:norm], roles[norm:]
+    if not re.search("[Gtedc]", part):
+        return norm if "M" in strays else 0
+    # A generated kernel that quantises reads as a norm, after a router or a shared activation.
+    is_whole = re.match("[^Gtedc]*M", part) and not re.search("a[^M]*$", strays)
+    return norm if is_whole and strays.count("M") > 1 else 0
+
+
+def _is_marked(block: re.Match[str]) -> bool:
+    return bool(_FEED_FORWARD.search(block[0]))
 
 
 def input_matmuls(gap: Gap) -> int | None:
@@ -137,9 +168,9 @@ def _after_the_layer(rest: Gap, style: Style) -> tuple[Section, ...]:
 def _ends_by_blocks(gap: Gap) -> list[int] | None:
     """Where the output section ends, and then each feed-forward part."""
     roles, blocks = gap.roles, list(_BLOCK.finditer(gap.roles))
-    if not blocks or _FEED_FORWARD.search(blocks[0][0]) or blocks[0][0].count("M") > 3:
+    if not blocks or _is_marked(blocks[0]) or blocks[0][0].count("M") > 3:
         return None
-    marked = [at for at, block in enumerate(blocks) if _FEED_FORWARD.search(block[0])]
+    marked = [at for at, block in enumerate(blocks) if _is_marked(block)]
     if not marked and len(blocks) > 1 and blocks[1][0].count("M") >= 2:
         # The activation is fused into a matmul, unless this is the next mixer's input.
         marked = [1] if blocks[2:] or gap.after is None else []
@@ -154,6 +185,8 @@ def _ends_by_blocks(gap: Gap) -> list[int] | None:
         # A recording that ends in the feed-forward part leaves a matmul that is no output head.
         is_cut = not marked and blocks[1:] and "S" not in roles
         return [*ends, len(roles)] if is_cut else ends
+    if marked and "M" not in roles[ends[-1] :] and (mlp := _MLP_AND_INPUT.match(roles, ends[-2])):
+        ends[-1] = mlp.end()
     rest = roles[ends[-1] :]
     too_many = (
         not marked and rest.count("M") > 2 and not re.fullmatch("[^M]*(M[kyzN]*)+[^M]*", rest)
@@ -198,7 +231,7 @@ def _opening(gap: Gap, style: Style, before_layers: str = "embedding") -> tuple[
     if before_layers == "embedding" and re.search("G|aq?M", roles[:start]):
         earlier = sections.by_role_alone(roles[:start])
         for block in _BLOCK.finditer(roles, 0, start):
-            if _FEED_FORWARD.search(block[0]):
+            if _is_marked(block):
                 streams = gap.streams[slice(*block.span())]
                 modules = sections.feed_forward(block[0], streams, grouped=style.grouped)
                 earlier[slice(*block.span())] = modules

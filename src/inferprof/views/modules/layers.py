@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from inferprof.views.modules import sections
+from inferprof.views.modules import sections, side_by_side
 from inferprof.views.modules.drafts import with_drafts
 from inferprof.views.modules.gaps import Gap, Place, Section, Style, cut, input_matmuls
 from inferprof.views.modules.hints import ALL_HINTS, Attention, Hints, alike
@@ -28,7 +28,9 @@ _ANOTHER_LAYER = re.compile("[GZ]|M[^M]*[Nru][^M]*M|M.*M.*M")
 _SPELLED_OUT_ATTENTION = re.compile("M[^MNaGS]*F[^MNaGSted]*M(?=[^NaG]*M)")
 _UNKNOWN_ATTENTION = re.compile(r"[RKJ][^MG?]*(\?[^MGN]*?)(?=[qy]*M)")
 # A projection after a norm and after rope, or two after attention with no norm between them.
-_LIKE_LATENT = re.compile("M[^AaGMN]*N[^AaG]*[RK][^AMaG]*M[^AMaGN]*A|A[qyw]*M[kqyw]*M[^Ma]*[Nr]")
+_LIKE_LATENT = re.compile("M[^AaGMN]*N[^AaG]*[RK][^AMaG]*M[^AMaGN]*A|A[qyw]*M[kqyw]*M[^MaL]*[Nr]")
+# Norms of Q and K, or rope, follow the last projection. Latent attention would project again.
+_PLAIN_INPUT = re.compile("[^M]*(?:M[kqwyz]*+)++[NRK][^MI]*")
 # In plain operators, the keys go down, to a norm, and up. The query may have done so before.
 _SPELLED_OUT_LATENT = re.compile("N[wyz]*(?:M[kwyz]*N[Nwyz]*)?M[kwyz]*M[kwyz]*N[Nwyz]*M[kwyz]*A")
 # Where the keys serve as the values, nothing expands them, and rope is undone after attention.
@@ -150,14 +152,18 @@ def _of_sequence(roles: str, streams: bytes, hints: Hints, *, takes_turns: bool)
     encoder = _vision_layers(roles, mixers)
     start = mixers[encoder - 1][1] if encoder else 0
     edges = [(start, start), *mixers[encoder:], (len(roles), len(roles))]
-    kinds = [None, *(roles[stop - 1] for _, stop in mixers[encoder:]), None]
+    own = [roles[slice(*each)] for each in mixers[encoder:]]
+    befores, afters = (
+        [None, *(each[-1] for each in own)],
+        [*map(side_by_side.first_kind, own), None],
+    )
     gaps = [
         Gap(roles[begins:ends], streams[begins:ends], *around)
-        for ((_, begins), (ends, _)), around in zip(pairwise(edges), pairwise(kinds), strict=True)
+        for ((_, begins), (ends, _)), *around in zip(pairwise(edges), befores, afters, strict=True)
     ]
     attention = _attention(roles, gaps)
     style = _style(roles, gaps, *attention.read_with(hints))
-    found = list(_sections(gaps, [roles[slice(*each)] for each in mixers[encoder:]], style))
+    found = list(_sections(gaps, own, style))
     if encoder:
         found[0] = Section.of(Place.OUTSIDE, ["vision"] * (start + len(found[0].modules)))
     # Two micro-batches show in every other gap that routes, and names that go astray in a few.
@@ -195,7 +201,7 @@ def _mixers(roles: str) -> list[tuple[int, int]]:
             found[0] = kernels.span()  # the earlier one only prepared the batch
         else:
             found[-1] = (found[-1][0], kernels.end())
-    return found
+    return side_by_side.joined(roles, found)
 
 
 def _with_pipeline_only(roles: str, mixers: Sequence[tuple[int, int]]) -> str:
@@ -232,8 +238,11 @@ def _vision_layers(roles: str, mixers: Sequence[tuple[int, int]]) -> int:
 
 def _attention(roles: str, gaps: Sequence[Gap]) -> Attention:
     attending = sum(gap.after != "L" for gap in gaps)
-    # After a lone projection and a plain KV write, a second matmul after attention is a gate.
-    is_plain = re.fullmatch("[^M]*M[^M]*K[^M]*", gaps[0].roles)
+    # After a plain input, a second matmul after attention is a gate.
+    inputs = (re.split("G|a[^M]*M", gap.roles)[-1] for gap in gaps if gap.after == "A")
+    is_plain = re.fullmatch("[^M]*M[^M]*K[^M]*", gaps[0].roles) or (
+        2 * sum(bool(_PLAIN_INPUT.fullmatch(each)) for each in inputs) >= attending
+    )
     like_latent = max(len(each.findall(roles)) for each in (_LIKE_LATENT, _SPELLED_OUT_LATENT))
     return Attention(
         keys_are_values=2 * len(_ROPE_UNDONE.findall(roles)) >= attending,
@@ -261,4 +270,4 @@ def _sections(gaps: Sequence[Gap], mixers: Sequence[str], style: Style) -> Itera
 
 @lru_cache(_KEPT)
 def _mixer_section(roles: str, *, latent: bool) -> Section:
-    return Section.of(Place.WITHIN, sections.mixer(roles, latent=latent))
+    return Section.of(Place.WITHIN, side_by_side.mixer_modules(roles, latent=latent))

@@ -46,10 +46,12 @@ _WIDENED_BEFORE_HEAD = re.compile(f"{_WIDENED_AFTER_SUM.pattern}w*N[^MAQL]*M[^MA
 
 
 # Without their own kernels, Mamba and linear attention are plain operators: from a convolution,
-# perhaps through matmuls and a gated norm, to the output projection.
-_SPELLED_OUT_SCAN = re.compile(
-    "(?<=[Mk])[wyz?]*Y[^MGA]*(?:(?:M[^MNab]*)+(?:[ab][^MN]*N|N[^Mab]*[ab])[^M]*)?(?=M)"
-)
+# perhaps through matmuls and norms, to the gate's activation and then the output projection.
+_GATED_NORM = "[^MGA]*(?:(?:M[^MNab]*)+(?:[ab][^MN]*N|N[^Mab]*[ab])[^M]*)?"
+# An MLP's activation is no gate's. A projection with a sigmoid is none of the scan's own work.
+_NO_SCAN = "N[wyz]*(?:M[kwyz]{0,3})+[ab]|M[kyz]*g"
+_UP_TO_GATE = f"[^MGAab]*[ab](?:(?!{_NO_SCAN})[^abGAFSY])*+[ab][^MGA]*"
+_SPELLED_OUT_SCAN = re.compile(f"(?<=[Mk])[wyz?]*Y(?:{_UP_TO_GATE}|{_GATED_NORM})(?=M)")
 # An encoder of images or sound may convolve too, between attentions that write no KV cache.
 _CONVOLVING_ENCODER = re.compile("[^AKJ]*A[^YKJ]*Y[^AKJ]*A[^KJ]*[KJ]")
 

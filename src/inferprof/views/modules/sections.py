@@ -36,6 +36,7 @@ _ANYWHERE = {
     "Z": OTHER,
 }
 _OF_EXPERTS = re.compile("[Gtedc]")
+_GATED_OUTPUT = re.compile("[^M]*M[kqyz]*[gw][gwqyz]*M[^M]*")
 
 
 def outside_layers(roles: str, default: str) -> Modules:
@@ -92,13 +93,16 @@ def mixer(roles: str, *, latent: bool) -> Modules:
     return _filled(roles, matmuls, [own] * len(roles))
 
 
-def layer_output(roles: str, mixer: str, *, latent: bool) -> Modules:
+def layer_output(roles: str, mixer: str, *, latent: bool, expands: bool) -> Modules:
     """In decode, latent attention's result is still to be expanded by `kv_b_proj`."""
     matmuls = _places(roles, "M")
-    names = dict.fromkeys(matmuls[:-1], "kv_b_proj" if latent else "o_proj")
+    names = dict.fromkeys(matmuls[:-1], "kv_b_proj" if expands else "o_proj")
     names |= dict.fromkeys(matmuls[-1:], "o_proj")
-    if latent and len(matmuls) == 3 and "g" in roles[matmuls[1] :]:
-        names[matmuls[1]] = "qkv_proj"  # an output gate
+    # An output gate multiplies the layer's input, and the model's limits count it so.
+    if expands and len(matmuls) == 3 and "g" in roles[matmuls[1] :]:
+        names[matmuls[1]] = "qkv_proj"
+    elif not latent and _GATED_OUTPUT.fullmatch(roles):
+        names[matmuls[0]] = "qkv_proj"
     last = matmuls[-1] if matmuls else len(roles)
     defaults = [_ANYWHERE[mixer]] * last + ["norm"] * (len(roles) - last)
     return _filled(roles, names | _closing_all_reduce(roles, last), defaults)
