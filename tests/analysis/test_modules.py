@@ -412,7 +412,7 @@ def test_a_matmul_that_is_left_over_in_most_steps_casts_doubt_on_the_others(
     ids=["before an MLP", "before a router", "after an MLP", "a router before its norm"],
 )
 def test_matmuls_that_no_feed_forward_part_has_are_not_placed(tmp_path, part, unplaced):
-    path = write_replays(tmp_path / "t.json", [numbered([ATTENTION + part] * 4)])
+    path = write_replays(tmp_path / "t.json", [numbered([ATTENTION + part] * 4 + [DENSE])])
     profile = inferprof.open(path)
     [found] = profile.sql("SELECT countif(class = 'matmul' AND module = 'other') AS n FROM kernels")
     assert (found["n"], "unusual_layers" in codes(profile)) == (4 * unplaced, unplaced > 0)
