@@ -31,6 +31,12 @@ _FIELDS = {
     "lfm2": {"layer_types": ["conv", "full_attention"] * 4},
     "bamba": _SMALL_MAMBA | {"attn_layer_indices": [2, 6]},
     "falcon_h1": _SMALL_MAMBA,
+    "granitemoehybrid": _SMALL_MAMBA | {"layer_types": ["mamba", "attention"] * 4},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 4},
+    "gpt_neo": {"attention_types": [[["global", "local"], 4]], "num_layers": 8},
+    "dots1": _FEW_EXPERTS | {"n_shared_experts": 1},
+    "mimo_v2_flash": {"num_key_value_heads": 2},
+    **dict.fromkeys(("hunyuan_v1_dense", "hunyuan_v1_moe", "ministral"), {"head_dim": 64}),
     "nemotron_h": {"hybrid_override_pattern": "MEM*EM*E", "chunk_size": 16},
 }
 
