@@ -36,7 +36,7 @@ _FIELDS = {
     "gpt_neo": {"attention_types": [[["global", "local"], 4]], "num_layers": 8},
     "dots1": _FEW_EXPERTS | {"n_shared_experts": 1},
     "mimo_v2_flash": {"num_key_value_heads": 2},
-    **dict.fromkeys(("hunyuan_v1_dense", "hunyuan_v1_moe", "ministral"), {"head_dim": 64}),
+    **{name: {"head_dim": 64} for name in ("hunyuan_v1_dense", "hunyuan_v1_moe", "ministral")},
     "nemotron_h": {"hybrid_override_pattern": "MEM*EM*E", "chunk_size": 16},
 }
 
