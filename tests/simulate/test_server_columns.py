@@ -73,3 +73,4 @@ def test_a_format_of_checkpoints_takes_the_type_from_the_option_or_the_model(rea
     assert read(cells, precision="fp8")["weight_bytes"] == fp8_bytes
     toy["model"] = toy_model(tmp_path, quantization_config={"quant_method": "fp8"})
     assert read(cells)["weight_bytes"] == pytest.approx(fp8_bytes, rel=0.01)
+    assert read(cells, precision="bf16")["weight_bytes"] == pytest.approx(fp8_bytes, rel=0.01)

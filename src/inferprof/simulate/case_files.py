@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -95,9 +95,11 @@ def parse_case(cells: Mapping[str, str], given: Mapping[str, Any], catalogue: Ca
     if empty := [name for name in _NEEDED if name not in values]:
         raise InputError(f"{empty[0]} is empty.")
     case, method = Case(**values), theirs["quantization"] or ""
-    if method.casefold() in server_columns.CHECKPOINT_FORMATS and not case.precision:
+    if method.casefold() in server_columns.CHECKPOINT_FORMATS and not own["precision"]:
         stored = catalogue.own_precision(case.model or "")
-        if stored and BITS[stored] > 8:
+        if stored and BITS[stored] <= 8:
+            return replace(case, precision=None)
+        if stored and not case.precision:
             raise InputError(
                 f"quantization is {method}, but the model's configuration is of a {stored} "
                 "checkpoint. Add the column precision."
