@@ -9,6 +9,8 @@ from support.limits import toy_model
 import inferprof
 from inferprof.simulate.case import Arrival, Case
 from inferprof.simulate.deployment import Catalogue
+from inferprof.simulate.lockstep import LockstepScheduler, Prompt
+from inferprof.simulate.scheduler import Flight, Policy
 from inferprof.simulate.simulation import capacity_per_s, simulate
 
 GROUPS, PLACES, PROMPT, ANSWER = 4, 8, 200, 20
@@ -98,8 +100,61 @@ def test_recorded_arrivals_wait_for_the_prompts_of_their_own_replica_alone(case)
     waits = waits_us(simulate(Case(**case, replicas=2), Catalogue(), arrivals))
     alone_us = 1000 + 20 * 200 + 10 * 50
     assert waits[1] == pytest.approx((alone_us, 1010))
-    assert waits[2][0] == pytest.approx(alone_us - 2000 + alone_us)
+    # The first request's decode adds a token to the mean, which is rounded up.
+    assert waits[2][0] == pytest.approx(alone_us - 2000 + alone_us + 10)
     assert waits[0] == pytest.approx((alone_us, alone_us), rel=0.01)
+
+
+@pytest.mark.parametrize("framework", ["vllm", "sglang"])
+def test_a_recorded_burst_has_its_prompts_read_only_as_places_come_free(case, framework):
+    ended = all_groups([[0] * 400] * GROUPS, framework == "sglang")
+    rng = random.Random(2)
+    arrivals = [Arrival(0, PROMPT, ANSWER + rng.randint(-2, 2), 0) for _ in range(400 * GROUPS)]
+    simulation = simulate(Case(**case, framework=framework), Catalogue(), arrivals)
+    first_us, rest_us = map(fmean, zip(*waits_us(simulation), strict=True))
+    assert first_us == pytest.approx(fmean(first for _, first, _ in ended), rel=0.04)
+    assert rest_us == pytest.approx(fmean(end - first for _, first, end in ended), rel=0.04)
+
+
+def test_the_end_of_a_long_prompt_can_be_slower_than_a_fuller_chunk():
+    class ByAttention(RoundTimer):
+        def among(self, prefill, decodes, kv_tokens, mean_tokens):
+            return prefill.pairs
+
+    other = Prompt(due=0, group=1, cached_tokens=1000, input_tokens=1010)
+    scheduler = LockstepScheduler(Policy(PLACES, 100), ByAttention(), 2, [other])
+    scheduler.serve([Flight(0, 100, 1)])
+    # Ten tokens see 1,001 to 1,010 others, and a hundred see 1 to 100.
+    assert scheduler.finished[0].first_token_us == max(10 * 1005.5, 100 * 50.5)
+
+
+def test_chunks_of_the_other_groups_count_towards_the_limit_on_steps(case):
+    load = {"dp": 256, "ep": 4, "input_len": 2000, "max_step_tokens": 8, "rate": 1e-3}
+    with pytest.raises(inferprof.InputError, match="2,000,000 simulated steps"):
+        simulate(Case(**case | load), Catalogue())
+
+
+@pytest.mark.parametrize(("slower", "within"), [(2, 0.2), (3, 0.4)])
+def test_a_fit_to_runs_at_a_rate_gives_them_back_and_overloads_none(
+    cli, shared, tmp_path, slower, within
+):
+    def predicted(chip, rate):
+        (row,) = inferprof.predict(**shared | {"chip": chip}, rate=rate, max_batch_size=PLACES)
+        return row["predicted_ttft_ms"], row["predicted_tpot_ms"]
+
+    most = capacity_per_s(Case(**shared, rate=1e5, max_batch_size=PLACES), Catalogue())
+    rates = [share * most for share in (0.1, 0.3, 0.5)]
+    measured = {rate: [slower * ms for ms in predicted(shared["chip"], rate)] for rate in rates}
+    lines = [
+        f"{GROUPS},{GROUPS},{PLACES},{PROMPT},{ANSWER},{rate},{ttft_ms},{tpot_ms}"
+        for rate, (ttft_ms, tpot_ms) in measured.items()
+    ]
+    runs, fitted = tmp_path / "runs.csv", tmp_path / "fitted.toml"
+    head = "dp,ep,max_batch_size,input_len,output_len,rate,ttft_ms,tpot_ms"
+    runs.write_text("\n".join([head, *lines]))
+    cli("calibrate", runs, "--model", shared["model"], "--chip", shared["chip"], "--output", fitted)
+    for rate in rates:
+        assert predicted(fitted, rate) == pytest.approx(measured[rate], rel=within)
 
 
 def test_a_lone_prompt_has_the_experts_of_all_groups_to_itself(shared, ideal):

@@ -1,8 +1,9 @@
 """Fits the cost model to a file of measured runs, and scores it on runs that it has not seen."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from inferprof.simulate.constants import SHARED, TYPICAL, Constants, Fitted, bui
 from inferprof.simulate.deployment import Catalogue
 from inferprof.simulate.fitting import Evidence, Runs, evidence, fit
 from inferprof.simulate.latencies import Floats
+from inferprof.simulate.refitting import cautious_fit, settled_fit
 from inferprof.simulate.simulation import simulate
 from inferprof.table import Table
 from inferprof.text.delimited import column_key
@@ -29,7 +31,6 @@ LEAST_RUNS = 3
 _RUNS_FOR_AN_INTERVAL = 30
 _RUNS_FOR_A_FRESH_START = 1000
 """With fewer, the fit starts from the built-in constants and leans to them."""
-_MOST_REFITS, _SETTLED_RATIO = 4, 1.03
 
 
 class MeasuredRun(NamedTuple):
@@ -89,36 +90,41 @@ def calibrate_runs(runs: Sequence[MeasuredRun], catalogue: Catalogue) -> Serving
         "model": [run.deployment.model for run in used],
     }
     groupings = {name: keys for name, keys in groupings.items() if len(set(keys)) > 1}
-    ratios = {
-        name: _held_out_ratios(found, folds_of(keys), start)
-        for name, keys in (groupings or {"run": list(range(len(used)))}).items()
-    }
+    first = {catalogue.stack(run.case): catalogue.constants(run.case) for run in used}
+    at_a_rate = any(run.case.rate for run in used)
+    by_stack, latest = (cautious_fit if at_a_rate else settled_fit)(
+        found, first, start, partial(_simulated, used, catalogue)
+    )
+
+    def held_out(keys: Sequence[Hashable]) -> Floats:
+        if not at_a_rate:
+            return _held_out_ratios(found, folds_of(keys), start)
+        return _held_out_ratios(
+            latest,
+            folds_of(keys),
+            start,
+            lambda unseen, constants: _simulated([*compress(used, unseen)], catalogue, constants),
+        )
+
+    groupings = groupings or {"run": list(range(len(used)))}
+    ratios = {name: held_out(keys) for name, keys in groupings.items()}
     rows = [*_errors("before", None, Runs(found).ratios(dict(before.by_stack)))]
     rows += (row for name, each in ratios.items() for row in _errors("calibrated", name, each))
     low, high = before.tpot_low_factor, before.tpot_high_factor
     if sum(each.tpot_us is not None for each in found) >= _RUNS_FOR_AN_INTERVAL:
         low, high = np.nanpercentile([1 / each[0] for each in ratios.values()], [10, 90])
     chips = {chip.name: chip for chip in (catalogue.chip(run.case.chip) for run in used)}
-    by_stack = _settled_fit(used, found, start, catalogue)
     fitted = Fitted(by_stack, min(float(low), 1), max(float(high), 1), tuple(sorted(chips)))
     only = chips.popitem()[1] if len(chips) == 1 else None
     return ServingCalibration(fitted, only, Table.from_dicts(rows), warnings)
 
 
-def _settled_fit(
-    runs: Sequence[MeasuredRun], found: Sequence[Evidence], start: Constants, catalogue: Catalogue
-) -> dict[str, Constants]:
-    """Waits are as long as the simulated steps, so runs are simulated anew if the fit moves far."""
-    simulated_with = {catalogue.stack(run.case): catalogue.constants(run.case) for run in runs}
-    by_stack, catalogue = fit(found, start), copy(catalogue)
-    for _ in range(_MOST_REFITS):
-        moves = Runs(found).ratios(by_stack) / Runs(found).ratios(simulated_with)
-        if np.nanpercentile(np.maximum(moves, 1 / moves), 90) < _SETTLED_RATIO:
-            break
-        catalogue.fitted = replace(built_in(), by_stack=by_stack)
-        _, found, _ = gather(runs, catalogue)
-        simulated_with, by_stack = by_stack, fit(found, start)
-    return by_stack
+def _simulated(
+    runs: Sequence[MeasuredRun], catalogue: Catalogue, by_stack: dict[str, Constants]
+) -> list[Evidence]:
+    catalogue = copy(catalogue)
+    catalogue.fitted = replace(built_in(), by_stack=by_stack)
+    return gather(runs, catalogue)[1]
 
 
 def _common(stacks: set[str]) -> str:
@@ -172,12 +178,18 @@ def folds_of(keys: Sequence[Hashable]) -> list[int]:
     return [int(fold_of[key]) for key in keys]
 
 
-def _held_out_ratios(found: Sequence[Evidence], folds: list[int], start: Constants) -> Floats:
+def _held_out_ratios(
+    found: Sequence[Evidence],
+    folds: list[int],
+    start: Constants,
+    simulate_anew: Callable[[Iterable[bool], dict[str, Constants]], list[Evidence]] | None = None,
+) -> Floats:
     ratios = np.empty((2, len(found)))
     for fold in set(folds):
         unseen = np.array(folds) == fold
         constants = fit(list(compress(found, ~unseen)), start)
-        ratios[:, unseen] = Runs(list(compress(found, unseen))).ratios(constants)
+        own = simulate_anew(unseen, constants) if simulate_anew else [*compress(found, unseen)]
+        ratios[:, unseen] = Runs(own).ratios(constants)
     return ratios
 
 

@@ -55,7 +55,7 @@ def _saturated_per_s(
     clients = ceil(min(policy.max_batch_size, fitting)) + 1
     batch = ceil(min(clients, policy.kv_tokens / (prompt + answer / 2 + policy.request_tokens)))
     apart = max(_BATCHES * batch, _FEWEST_REQUESTS)
-    check_size(apart + 2 * batch, 0 if prefilled else prompt, answer, policy)
+    check_size(apart + 2 * batch, 0 if prefilled else prompt, answer, policy, peers)
     numbers = count()
 
     def sent(done: float = 0) -> Flight:

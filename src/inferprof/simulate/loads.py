@@ -2,7 +2,7 @@
 
 import random
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from heapq import merge
 from itertools import accumulate, count
@@ -15,12 +15,15 @@ from inferprof.simulate.lockstep import LockstepScheduler, Prompt, random_prompt
 from inferprof.simulate.prefill_pool import PrefillPool
 from inferprof.simulate.scheduler import Flight, Policy, Scheduler
 from inferprof.simulate.timer import StepTimer
+from inferprof.simulate.together import serve_together
 
 TURNS = 10
 """The requests that each client of a closed loop sends. All clients start together."""
 OUTPUT_SPREAD = 0.1
 """Answers are up to this share longer or shorter than `output_len`, as real ones differ."""
 MAX_STEPS = 2_000_000
+_CHUNKS_TO_A_STEP = 8
+"""So many chunks of the peers' prompts count as one simulated step, as they often share one."""
 _FEWEST_TURNS, _ENOUGH_REQUESTS = 3, 120
 _ENOUGH_CLIENTS = 256
 """Of groups that are simulated beside each other."""
@@ -71,11 +74,7 @@ class Dispatcher:
 
     def serve(self, arrivals: Sequence[Arrival], capacity_per_s: float) -> list[ServedGroup]:
         if arrivals:
-            flights = self._flights(arrivals, multiple=1)
-            return [
-                self._open_loop(flights[at :: self.groups], 1, self._beside(flights, at))
-                for at in range(self.groups)
-            ]
+            return self._as_recorded(self._flights(arrivals, multiple=1))
         if not self.case.concurrency:
             return [self._at_random(capacity_per_s)]
         fewest, fuller = divmod(self.case.concurrency, self.groups)
@@ -87,13 +86,17 @@ class Dispatcher:
         part = min(_ENOUGH_CLIENTS / self.case.concurrency, 1)
         return self._closed_loop([each for share in shares for each in _split(*share, part)])
 
-    def _beside(self, flights: Sequence[Flight], group: int) -> Iterator[Prompt]:
-        """The prompts that are dealt to a group's peers."""
+    def _as_recorded(self, flights: Sequence[Flight]) -> list[ServedGroup]:
+        """They are dealt in turn, first to the sets of peers and then to each set's groups."""
+        dealt = [flights[at :: self.groups] for at in range(self.groups)]
+        if self.peers == 1:
+            return [self._open_loop(own, 1, ()) for own in dealt]
         sets = ceil(self.groups / self.peers)
-        for at in range(group % sets, len(flights), sets):
-            if (other := at % self.groups) != group:
-                each = flights[at]
-                yield Prompt(each.arrival_us, other, each.cached_tokens, each.input_tokens)
+        served = [
+            serve_together(self.policy, self.timer, self.peers, dealt[at::sets])
+            for at in range(sets)
+        ]
+        return [ServedGroup(served[at % sets][at // sets], 1) for at in range(self.groups)]
 
     def _closed_loop(self, shares: Sequence[tuple[int, int]]) -> list[ServedGroup]:
         """Side by side. Each share is how many groups one stands for, and its clients."""
@@ -129,7 +132,8 @@ class Dispatcher:
         assert self.case.rate and self.case.output_len
         rate = self.case.rate / self.groups
         settling = self._settling_arrivals(self.case.rate / capacity_per_s)
-        most = min(_MOST_RANDOM_ARRIVALS, max(_MOST_EXTRA_WORK / self.peers, _RANDOM_ARRIVALS))
+        steps = _steps(self.case.input_len or 0, self.case.output_len, self.policy, self.peers)
+        most = min(_MOST_RANDOM_ARRIVALS, max(MAX_STEPS / steps, _RANDOM_ARRIVALS))
         apart_us = 1e6 * self.groups / min(self.case.rate, capacity_per_s)
         prompt, _, cached = lengths(self.case, 0)
 
@@ -138,6 +142,7 @@ class Dispatcher:
             return int(max(min(wanted, most), settling))
 
         def served(number: int) -> ServedGroup:
+            check_size(number, prompt, self.case.output_len or 0, self.policy, self.peers)
             flights = self._flights(_random_arrivals(self.case, rate, number), multiple=self.groups)
             others = random_prompts(self.peers - 1, apart_us, cached, prompt)
             return self._open_loop(flights, self.groups, others)
@@ -149,7 +154,7 @@ class Dispatcher:
     def _settling_arrivals(self, busy_share: float) -> float:
         """How many a queue needs to settle, as far as their steps and a pool's prompts allow."""
         wanted = _SETTLING_ARRIVALS / max(1 - busy_share, 1e-3) ** 2
-        steps = _steps(self.case.input_len or 0, self.case.output_len or 0, self.policy)
+        steps = _steps(self.case.input_len or 0, self.case.output_len or 0, self.policy, self.peers)
         pooled = self.groups if self.prefill_pool else self.peers
         return min(wanted, _NEAR_CAPACITY_ARRIVALS, _MOST_EXTRA_WORK / max(steps, pooled))
 
@@ -174,13 +179,13 @@ class Dispatcher:
         return ServedGroup(scheduler, groups)
 
 
-def _steps(prompt: float, answer: float, policy: Policy) -> float:
-    """That are simulated for one request."""
-    return prompt / policy.max_step_tokens + answer / 1024
+def _steps(prompt: float, answer: float, policy: Policy, peers: int) -> float:
+    """That are simulated for one request, and for one of each peer."""
+    return prompt / policy.max_step_tokens * max(peers / _CHUNKS_TO_A_STEP, 1) + answer / 1024
 
 
-def check_size(requests: int, prompt: float, answer: float, policy: Policy) -> None:
-    if requests * _steps(prompt, answer, policy) > MAX_STEPS:
+def check_size(requests: int, prompt: float, answer: float, policy: Policy, peers: int = 1) -> None:
+    if requests * _steps(prompt, answer, policy, peers) > MAX_STEPS:
         raise InputError(
             f"This load takes over {MAX_STEPS:,} simulated steps. "
             "Use fewer or shorter requests, or a larger --max-step-tokens."

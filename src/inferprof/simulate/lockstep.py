@@ -74,11 +74,11 @@ class LockstepScheduler(Scheduler):
             else:
                 self._now_us = min(self._next.due, time_us)
 
-    def _quiet_steps(self, decodes: int, growth: float) -> int:
+    def _quiet_steps(self, decodes: int) -> int:
         if self._others_have_prompts():
             return 1
         until_prompt = (self._next.due - self._clock()) / self._clock_per_step(decodes)
-        return ceil(min(super()._quiet_steps(decodes, growth), until_prompt))
+        return ceil(min(super()._quiet_steps(decodes), until_prompt))
 
     def _timed(self, steps: int, prefill: Requests, decodes: int, kv_tokens: float) -> Run:
         running, apart = len(self._decoding), self._policy.prefill_first
@@ -90,8 +90,8 @@ class LockstepScheduler(Scheduler):
         decoding = running * (self._peers - len(chunks) * apart)
         tokens = sum(each.tokens for each in chunks) + decoding * (self._policy.draft_tokens + 1)
         mean = ceil(tokens / self._peers)
-        fullest = max(chunks, key=lambda chunk: (chunk.tokens, chunk.pairs))
-        batches = [(fullest, 0, 0.0) if apart else (fullest, decodes, kv_tokens)]
+        # The end of a long prompt can take longer than a fuller chunk at the start of one.
+        batches = [(each, 0, 0.0) if apart else (each, decodes, kv_tokens) for each in set(chunks)]
         if apart and decoding:
             batches.append((NO_PROMPTS, running, self._contexts))
         step_us, batch = max((self._among(*each, mean), each) for each in batches)

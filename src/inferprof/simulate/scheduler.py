@@ -72,9 +72,18 @@ class Run(Struct, frozen=True, gc=False):
     """Of the groups that share the experts, or 0 if they are taken to be alike."""
 
 
+Follow = Callable[[Flight], Flight | None]
+"""Gives the request that a client sends when one of its own has ended."""
+
+
+def _no_other(_: Flight) -> None:
+    return None
+
+
 class Scheduler:
     def __init__(self, policy: Policy, timer: Timer) -> None:
         self._policy, self._timer = policy, timer
+        self._growth = 0 if policy.reserves_output else policy.tokens_per_decode
         self.runs: list[Run] = []
         self.finished: list[Flight] = []
         self.preemptions = 0
@@ -93,39 +102,91 @@ class Scheduler:
         self._decoded = 0.0  # the tokens that a request decoding from the start would have
         self._contexts = self._held = 0.0
 
-    def serve(
-        self, flights: Iterable[Flight], follow: Callable[[Flight], Flight | None] = lambda _: None
-    ) -> None:
-        """`follow` gives the request that a client sends when one of its own has ended."""
+    def serve(self, flights: Iterable[Flight], follow: Follow = _no_other) -> None:
         deque(self.serving(flights, follow), maxlen=0)
 
-    def serving(
-        self, flights: Iterable[Flight], follow: Callable[[Flight], Flight | None]
-    ) -> Iterator[float]:
+    def serving(self, flights: Iterable[Flight], follow: Follow) -> Iterator[float]:
         """Pauses whenever its clock has moved, so that groups that share a pool can keep time."""
-        self._coming = [(each.ready_us, next(self._order), each) for each in flights]
-        heapify(self._coming)
-        while self._coming or self._waiting or self._prefilling or self._decoding:
-            if not (self._waiting or self._prefilling or self._decoding):
+        self.expect(flights)
+        while (busy := self.is_busy()) or self._coming:
+            if not busy:
                 self._idle_until(self._coming[0][0])
                 yield self._now_us
-            while self._coming and self._coming[0][0] <= self._now_us:
-                flight = heappop(self._coming)[2]
-                if flight.ready_us > self._now_us:
-                    heappush(self._coming, (flight.ready_us, next(self._order), flight))
-                    continue
-                flight.arrival_run = len(self.runs)
-                self._waiting.append(flight)
-            self._step()
+            prefill, read, decodes = self.plan(self._now_us)
+            if decodes or prefill.tokens:
+                steps = 1 if prefill.tokens else self._quiet_steps(decodes)
+                self.take(self._timed(steps, prefill, decodes, self.seen(steps, decodes)), decodes)
+            self.begin_answers(read)
             yield self._now_us
-            while self._decoding and self._decoding[0][0] <= self._decoded + 1e-9:
-                _, number, flight = self._decoding.pop(0)
-                del self._by_age[number]
-                self._leave(flight)
-                flight.end_us, flight.end_run = self._now_us, len(self.runs)
-                self.finished.append(flight)
-                if following := follow(flight):
-                    heappush(self._coming, (following.ready_us, next(self._order), following))
+            self.end_answers(follow)
+
+    def expect(self, flights: Iterable[Flight]) -> None:
+        self._coming = [(each.ready_us, next(self._order), each) for each in flights]
+        heapify(self._coming)
+
+    def is_busy(self) -> bool:
+        return bool(self._decoding or self._waiting or self._prefilling)
+
+    def next_arrival_us(self) -> float:
+        return self._coming[0][0] if self._coming else inf
+
+    def plan(self, now_us: float) -> tuple[Requests, list[Flight], int]:
+        """The next step's prompts, the requests whose prompts it ends, and how many decode."""
+        self._now_us, decoding = now_us, self._decoding
+        while self._coming and self._coming[0][0] <= now_us:
+            flight = heappop(self._coming)[2]
+            if flight.ready_us > now_us:
+                heappush(self._coming, (flight.ready_us, next(self._order), flight))
+                continue
+            flight.arrival_run = len(self.runs)
+            self._waiting.append(flight)
+        while (running := len(decoding)) > 1 and self._free() < self._growth * running:
+            self._preempt()
+        prefill, read = self._chunks(self._prompt_budget(running))
+        # Those whose prompts another pool has read may have joined.
+        return prefill, read, 0 if prefill.tokens and self._policy.prefill_first else len(decoding)
+
+    def steps_alike(self, decodes: int) -> int:
+        """Until a request ends, or the cache is full."""
+        left = (self._decoding[0][0] - self._decoded) / self._policy.tokens_per_decode
+        steps: float = min(ceil(left - 1e-9), _LONGEST_RUN)
+        if self._growth and decodes > 1:
+            steps = min(steps, self._free() / (self._growth * decodes))
+        return max(int(steps), 1)
+
+    def seen(self, steps: int, decodes: int) -> float:
+        """The sum of the decoding requests' contexts, in the mean of the next steps."""
+        later_tokens = (steps - 1) * self._policy.tokens_per_decode
+        return decodes and self._contexts + decodes * later_tokens / 2
+
+    def take(self, run: Run, decodes: int) -> None:
+        steps, step_us = run.steps, run.step_us
+        self.runs.append(run)
+        self._now_us += steps * step_us
+        self.stalled_us += (len(self._decoding) - decodes) * step_us
+        if decodes:
+            tokens = steps * self._policy.tokens_per_decode
+            self.decodes += steps * decodes
+            self.decoding_us += steps * decodes * step_us
+            self._decoded += tokens
+            self._contexts += decodes * tokens
+            self._held += decodes * steps * self._growth
+
+    def begin_answers(self, read: Iterable[Flight]) -> None:
+        if self._held > self.peak_kv_tokens:
+            self.peak_kv_tokens = self._held
+        for flight in read:
+            self._start_decoding(flight)
+
+    def end_answers(self, follow: Follow = _no_other) -> None:
+        while self._decoding and self._decoding[0][0] <= self._decoded + 1e-9:
+            _, number, flight = self._decoding.pop(0)
+            del self._by_age[number]
+            self._leave(flight)
+            flight.end_us, flight.end_run = self._now_us, len(self.runs)
+            self.finished.append(flight)
+            if following := follow(flight):
+                heappush(self._coming, (following.ready_us, next(self._order), following))
 
     def _idle_until(self, time_us: float) -> None:
         self._now_us = max(self._now_us, time_us)
@@ -138,43 +199,13 @@ class Scheduler:
     def _timed(self, steps: int, prefill: Requests, decodes: int, kv_tokens: float) -> Run:
         return Run(steps, self._timer(prefill, decodes, kv_tokens), prefill, decodes, kv_tokens)
 
-    def _step(self) -> None:
-        policy, decoding = self._policy, self._decoding
-        growth = 0 if policy.reserves_output else policy.tokens_per_decode
-        while (running := len(decoding)) > 1 and self._free() < growth * running:
-            self._preempt()
-        prefill, read = self._chunks(self._prompt_budget(running))
-        running = len(decoding)  # Those whose prompts another pool has read may have joined.
-        decodes = 0 if prefill.tokens and policy.prefill_first else running
-        steps = 1 if prefill.tokens or not decodes else self._quiet_steps(decodes, growth)
-        tokens = steps * policy.tokens_per_decode
-        if decodes or prefill.tokens:
-            kv_tokens = decodes and self._contexts + decodes * (tokens - tokens / steps) / 2
-            self.runs.append(run := self._timed(steps, prefill, decodes, kv_tokens))
-            step_us = run.step_us
-            self._now_us += steps * step_us
-            self.decodes += steps * decodes
-            self.decoding_us += steps * decodes * step_us
-            self.stalled_us += (running - decodes) * step_us
-        if decodes:
-            self._decoded += tokens
-            self._contexts += decodes * tokens
-            self._held += decodes * steps * growth
-        if self._held > self.peak_kv_tokens:
-            self.peak_kv_tokens = self._held
-        for flight in read:
-            self._start_decoding(flight)
-
-    def _quiet_steps(self, decodes: int, growth: float) -> int:
-        """Until a request ends or arrives, or the cache is full."""
-        left = (self._decoding[0][0] - self._decoded) / self._policy.tokens_per_decode
-        steps: float = min(ceil(left - 1e-9), _LONGEST_RUN)
-        if growth and decodes > 1:
-            steps = min(steps, self._free() / (growth * decodes))
-        if steps >= 2 and self._coming and not self._waiting:
+    def _quiet_steps(self, decodes: int) -> int:
+        """Those that are alike before the next request arrives."""
+        steps = self.steps_alike(decodes)
+        if steps > 1 and self._coming and not self._waiting:
             step_us = self._timer(NO_PROMPTS, decodes, self._contexts)
             steps = min(steps, ceil((self._coming[0][0] - self._now_us) / step_us))
-        return max(int(steps), 1)
+        return max(steps, 1)
 
     def _chunks(self, budget: int) -> tuple[Requests, list[Flight]]:
         """The parts of prompts in the next step, and the requests whose prompts they end."""
