@@ -9,6 +9,7 @@ import inferprof
 
 KERNELS = [kernel for _, kernel in numbered([DENSE] * 2)]
 ATTENTION_US, SAMPLING_US = 2 * 20, 8
+DECODE = step_name(contexts=[4000] * 4)
 
 
 def profile_of(path, *, apart=200, slower=None, waits_for=(), by=None, runs=None, **target):
@@ -76,6 +77,48 @@ def test_much_quicker_kernels_catch_up_with_a_host_that_was_ahead(tmp_path, apar
     assert step_us(profile, changes) == pytest.approx(step_us(rerun), rel=0.1)
     twice_us = step_us(profile, changes | {"speedup.idle": 2})
     assert twice_us == pytest.approx(step_us(profile, changes) / 2, rel=0.05)
+
+
+def even_profile(path, steps, *, apart, waits=None):
+    """Each step is its name, its number of kernels and their length. The queue holds 1,024.
+
+    The host `waits` for the step "before" after its first launch, or for its "own" after the last.
+    """
+    trace, host, device, starts = Kineto(), 1000, 0, []
+    for name, kernels, length in steps:
+        began, before = host, device
+        for at in range(kernels):
+            host = max([host, *starts[-1024:-1023]])
+            starts.append(start := max(host + 5, device))
+            trace.kernel("rms_norm_kernel", start, length, at=host)
+            host, device = host + apart, start + length
+            if (waits, at) in (("before", 0), ("own", kernels - 1)):
+                wait = max((before if waits == "before" else device) - host, 0) + 2
+                trace.event("cuda_runtime", "cudaEventSynchronize", host, wait)
+                host += wait + 2
+        trace.range(name, began - 1, host - began - 1)
+    return inferprof.open(trace.save(path))
+
+
+def test_a_quicker_host_launches_sooner(tmp_path):
+    profile = even_profile(tmp_path / "a.json", [(DECODE, 20, 50)] * 4, apart=48, waits="own")
+    assert step_us(profile, {"speedup.norm": 4}) == pytest.approx(19 * 48)
+    assert step_us(profile, {"speedup.norm": 4, "speedup.idle": 2}) == pytest.approx(19 * 48 / 2)
+    assert not inferprof.whatif(profile, {"speedup.idle": 2}).assumptions
+
+
+def test_a_full_queue_is_no_launch_time_beside_steps_of_longer_kernels(tmp_path):
+    prefill = ("execute_context_1(8192)_generation_0(0)", 600, 400)
+    profile = even_profile(tmp_path / "a.json", [*[(DECODE, 600, 20)] * 8, prefill], apart=5)
+    rows = inferprof.whatif(profile, {"speedup.norm": 2})
+    [decode] = (row for row in rows if (row["phase"], row["module"]) == ("decode", None))
+    assert decode["predicted_us"] == pytest.approx(600 * 20 / 2, rel=0.01)
+
+
+@pytest.mark.parametrize("steps", [8, 40])
+def test_a_wait_for_the_step_before_is_no_launch_time_if_only_some_are_measured(tmp_path, steps):
+    profile = even_profile(tmp_path / "a.json", [(DECODE, 20, 45)] * steps, apart=4, waits="before")
+    assert step_us(profile, {"speedup.norm": 2}) == pytest.approx(20 * 45 / 2, rel=0.01)
 
 
 def test_a_long_silence_of_the_host_is_taken_for_a_wait(tmp_path):

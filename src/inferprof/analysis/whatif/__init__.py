@@ -48,12 +48,12 @@ def whatif(views: Views, typed: Mapping[str, Any]) -> WhatIf:
     if changes == Changes():
         latencies = _latencies(*3 * [outcome(requests)]) if requests else {}
         return WhatIf(Table.of(WhatIfRow, _rows(measured, measured, latencies)), [])
-    factors, of_kernels, is_spread = speedups_of(views, start.steps, changes)
+    factors, paced, is_spread = speedups = speedups_of(views, start.steps, changes)
     assumptions: list[str] = []
     if costed := changes.of_hardware + changes.among("batch", "context") + changes.of_schedule:
         assumptions += require_costs(views, start.ranks, costed[0])
         start = with_contexts(views)
-    ranks = [ChangedRank(views, rank, changes, of_kernels) for rank in start.ranks]
+    ranks = [ChangedRank(views, rank, changes, paced) for rank in start.ranks]
     assumptions += [*start.assumptions, *(each for rank in ranks for each in rank.assumptions())]
     predicted = means_with(changed_steps(ranks, factors, start.server.in_flight if requests else 1))
     replayed: list[Batch] = []
@@ -76,7 +76,7 @@ def whatif(views: Views, typed: Mapping[str, Any]) -> WhatIf:
             "token counts of steps that read prompts and that decode, in one pool. "
             "Try batch or context."
         )
-    assumptions += doubts(views, ranks, changes, replayed, tunes_kernels=bool(of_kernels))
+    assumptions += doubts(views, ranks, changes, replayed, tunes_kernels=speedups.tunes_kernels)
     rows = _rows(measured, predicted, latencies)
     if is_spread:
         assumptions.append(f"It is not known which modules {changes.fix} would shorten.")

@@ -81,7 +81,9 @@ def hidden_by_kind(views: Views) -> dict[StepKind, Hidden]:
 def _measured(
     views: Views, device: Device, samples: dict[StepKind, list[TimedStep]]
 ) -> Iterator[tuple[StepKind, tuple[list[Place], float]]]:
-    where = f"step IN (SELECT unnest({[s['step'] for own in samples.values() for s in own]}))"
+    # A wait for the step before shows only beside that step's kernels.
+    loaded = {s["step"] - back for own in samples.values() for s in own for back in (0, 1)}
+    where = f"step IN (SELECT unnest({sorted(loaded)}))"
     work = DeviceWork(views, device, where)
     if (work.launch_ns == NOT_RECORDED).all() or _launches_block(views, work):
         return
@@ -143,7 +145,9 @@ def _launching_ns(work: DeviceWork) -> Integers:
     launch_ns, later = work.launch_ns[order], order[1:]
     apart_ns = np.diff(launch_ns)
     waited = np.diff(np.searchsorted(np.sort(work.releases.time_ns), launch_ns, "right")) > 0
-    queued = (work.start_ns[later] - launch_ns[1:]) / max((work.end_ns - work.start_ns).mean(), 1)
+    _, step = np.unique(work.step, return_inverse=True)
+    mean_ns = np.bincount(step, work.end_ns - work.start_ns) / np.bincount(step)
+    queued = (work.start_ns[later] - launch_ns[1:]) / np.maximum(mean_ns[step[later]], 1)
     is_own = (np.diff(work.step[order]) == 0) & ~waited & (queued < _DEEPEST_QUEUE)
     found_ns = np.zeros(len(work.ids), np.int64)
     found_ns[later] = apart_ns * (is_own & (apart_ns < _LONGEST_SILENCE_NS))

@@ -34,10 +34,14 @@ Factors = Mapping[tuple[str, str], float]
 
 class Speedups(NamedTuple):
     factors: Factors
-    of_kernels: Factors
-    """Those that only shorten kernels. The host launches as many as before."""
+    paced: Factors
+    """Those that only change how quick the kernels or the host are, not how many it launches."""
     is_spread: bool = False
     """Whether a saving was spread over all modules, as its place is not known."""
+
+    @property
+    def tunes_kernels(self) -> bool:
+        return any(module != IDLE for _, module in self.paced)
 
 
 def sped(phase: str, times_us: Times, factors: Factors) -> Times:
@@ -60,7 +64,7 @@ def speedups_of(views: Views, steps: Sequence[MeasuredStep], changes: Changes) -
         one_of("module", module, modules)
         for key in product(PHASES, (WHOLE, IDLE) if module == WHOLE else (module,)):
             factors[key] = factors.get(key, 1) / speedup
-    given = {key: left for key, left in factors.items() if key[1] != IDLE}
+    given = dict(factors)
     if changes.fix is None:
         return Speedups(factors, given)
     found = findings(views)
@@ -87,8 +91,8 @@ def speedups_of(views: Views, steps: Sequence[MeasuredStep], changes: Changes) -
         left = max(1 - saving_us / (sum(spent_us[name] for name in chosen) or 1), _LEAST_LEFT_SHARE)
         for key in ((str(phase), name) for phase in phases for name in chosen):
             factors[key] = left * factors.get(key, 1)
-    is_tuning = changes.fix in _OF_TUNING and not is_spread
-    return Speedups(factors, factors if is_tuning else given, is_spread)
+    is_paced = changes.fix in (*_OF_TUNING, *_OF_IDLING) and not is_spread
+    return Speedups(factors, factors if is_paced else given, is_spread)
 
 
 def _phases_of(finding: str, steps: Sequence[MeasuredStep]) -> list[str]:
