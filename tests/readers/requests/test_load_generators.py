@@ -231,6 +231,27 @@ def test_cut_requests_with_a_first_token_do_not_count_only_when_they_miss(tmp_pa
     assert (goodput["judged"], goodput["share"]) == (judged, 0.5)
 
 
+def test_cut_requests_count_in_the_goodputs_share_but_not_in_its_rate(tmp_path):
+    cut = [guidellm_request(name, 9.5, 5) for name in "bc"]
+    path = write_guidellm(tmp_path / "b.json", [guidellm_request("a", 8)], cut, duration=2)
+    served = inferprof.open(path).report(slo="ttft:300")["requests"]
+    assert (served["goodput"]["good"], served["goodput"]["judged"]) == (3, 3)
+    assert served["goodput"]["requests_per_s"] == served["requests_per_s"] == 1 / 2
+
+
+def test_a_request_sent_after_its_stages_end_does_not_wait_through_the_next(tmp_path):
+    def stage(end_s, *starts_s):
+        waiting = [{"info": {"timings": {"request_start": start}}} for start in starts_s]
+        sent = {"successful": [guidellm_request(str(end_s), end_s - 5)], "incomplete": waiting}
+        return {"duration": 10, "end_time": end_s, "requests": sent}
+
+    stages = [stage(110, 110.004), stage(130, 119.999999)]
+    report = {"metadata": {"guidellm_version": "0.8.1"}, "benchmarks": stages}
+    rows = inferprof.open(write(tmp_path / "b.json", report)).requests(slo="ttft:8000")
+    # The third waited for all 10 s of its stage.
+    assert [row["meets_slo"] for row in rows] == [True, None, False, True]
+
+
 def write_spans(path, starts_s, length_s=1):
     spans = [
         {"name": "llm_request", "spanId": str(start)}

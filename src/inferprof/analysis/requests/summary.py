@@ -127,20 +127,22 @@ def _throughput(views: Views, duration_s: float | None) -> Figures:
 
 def _goodput(views: Views, slo: Slo, duration_s: float | None) -> Figures:
     """A failed request misses the objectives; one with a bounded latency unknown is not judged."""
-    good, judged, unjudged, at_client = views.rows(
+    good, judged, finished, unjudged, at_client = views.rows(
         f"""SELECT count(*) FILTER (met) AS good, count(met) AS judged,
+            count(*) FILTER (met AND outcome = 'complete') AS finished,
             count(*) FILTER (met IS NULL AND outcome != 'partial') AS unjudged,
             count(client_e2e_ms) > 0 AS at_client
         FROM (SELECT *, {meets(slo)} AS met FROM request_latencies)"""
     )[0].values()
-    # Failures can always be judged, and alone say nothing of the others.
-    is_known = judged and (good or not unjudged)
+    # Failed and cut requests alone say nothing of the complete ones.
+    is_known = judged and (finished or not unjudged)
     return {
         "slo": str(slo),
         "good": good,
         "judged": judged,
         "share": _rate(good, judged) if is_known else None,
-        "requests_per_s": _rate(good, duration_s) if is_known else None,
+        # As in the throughput, a request that a time limit cut was not served.
+        "requests_per_s": _rate(finished, duration_s) if is_known else None,
         "unjudged": unjudged,
         "at_client": at_client,
     }

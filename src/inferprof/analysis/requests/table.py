@@ -19,7 +19,8 @@ _AT_THE_CLIENT = {
 }
 _UNTIL_CUT_MS = """(SELECT 1000 * min(period[2]) - arrival_ns / 1e6
     FROM (SELECT value::DOUBLE[] AS period FROM metadata WHERE key = 'period_s')
-    WHERE period[2] >= arrival_ns / 1e9)"""
+    WHERE arrival_ns / 1e9 BETWEEN period[1] - 0.001 AND period[2])"""
+"""Null for a request sent after its stage's end. The first may be rounded to before its start."""
 _AT_LEAST = {"ttft_ms": f"if(ttft_ms IS NULL, {_UNTIL_CUT_MS}, NULL)", "e2e_ms": _UNTIL_CUT_MS}
 """The latencies that were still growing when a load generator's time limit cut a request."""
 
