@@ -118,15 +118,42 @@ def test_times_too_large_to_add_or_subtract_are_refused_by_name(tmp_path, trace)
         inferprof.open(trace.save(tmp_path / "huge.json"))
 
 
+def save_all_reduces(folder, hosts, devices, starts_s, length_s=0.001):
+    for rank, (host, device, start_s) in enumerate(zip(hosts, devices, starts_s, strict=True)):
+        trace, name = Kineto(rank, host_name=host), "ncclDevKernel_AllReduce_Sum_bf16_RING_LL"
+        trace.kernel(name, 1e6 * start_s, 1e6 * length_s, device=device)
+        trace.save(folder / f"rank{rank}.json")
+
+
+def apart_and_paired(folder):
+    profile = inferprof.open(folder)
+    paired = sum(row["paired"] or 0 for row in profile.collectives())
+    return codes(profile).keys() & {"ranks_apart", "clocks_apart"}, paired
+
+
 @pytest.mark.parametrize(
-    ("hosts", "later_us", "warned", "paired"),
-    [("aa", 0, set(), 2), ("aa", 6e7, {"ranks_apart"}, 0), ("ab", 6e7, {"clocks_apart"}, 2)],
+    ("hosts", "devices", "starts_s", "warned", "paired"),
+    [
+        ("aa", (0, 1), (0, 0), set(), 2),
+        ("aa", (0, 1), (0, 60), {"ranks_apart"}, 0),
+        ("ab", (0, 1), (0, 60), {"clocks_apart"}, 2),
+        ("baa", (0, 0, 1), (0, 5, 60), {"ranks_apart"}, 0),
+        # Two machines of one name.
+        ("aa", (0, 0), (0, 5), {"clocks_apart"}, 2),
+        ("aaaa", (0, 1, 0, 1), (0, 0.1, 5, 5.1), {"clocks_apart"}, 4),
+    ],
 )
-def test_ranks_that_were_recorded_a_minute_apart(tmp_path, hosts, later_us, warned, paired):
-    for rank, host in enumerate(hosts):
-        trace = Kineto(rank, host_name=host)
-        trace.kernel("ncclDevKernel_AllReduce_Sum_bf16_RING_LL", rank * later_us, 50)
-        trace.save(tmp_path / f"rank{rank}.json")
-    profile = inferprof.open(tmp_path)
-    assert codes(profile).keys() & {"ranks_apart", "clocks_apart"} == warned
-    assert sum(row["paired"] or 0 for row in profile.collectives()) == paired
+def test_ranks_that_were_recorded_apart(tmp_path, hosts, devices, starts_s, warned, paired):
+    save_all_reduces(tmp_path, hosts, devices, starts_s)
+    assert apart_and_paired(tmp_path) == (warned, paired)
+
+
+def test_stages_that_follow_each_other_are_not_apart(tmp_path):
+    save_all_reduces(tmp_path, "aaaa", range(4), (0, 1.2, 2.4, 3.6), length_s=1.2)
+    assert apart_and_paired(tmp_path)[0] == set()
+
+
+def test_only_the_server_whose_ranks_are_apart_loses_its_pairs(tmp_path):
+    save_all_reduces(tmp_path / "prefill", "aa", (0, 1), (0, 60))
+    save_all_reduces(tmp_path / "decode", "aa", (2, 3), (0, 0))
+    assert apart_and_paired(tmp_path) == ({"ranks_apart"}, 2)

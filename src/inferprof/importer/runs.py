@@ -2,7 +2,7 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from inferprof.capture.cache import Entry
 from inferprof.capture.writer import TableWriter
 from inferprof.importer.clients import LOAD_GENERATORS, format_of
 from inferprof.importer.ranks import Device, Placed
+from inferprof.readers.requests.periods import gaps_ns
 from inferprof.text.durations import duration
 
 _ENGINE_FORMAT = "inferprof engine recording"
@@ -26,6 +27,23 @@ class _Recording(NamedTuple):
     path: str
     requests: str
     """A query."""
+
+
+class _RankRecording(NamedTuple):
+    from_ns: int
+    to_ns: int
+    rank: int
+    host: str | None
+    device: int | None
+
+    @classmethod
+    def of(cls, rank: int, own: Sequence[Device]) -> "_RankRecording":
+        from_ns, to_ns = min(d.first_ns or 0 for d in own), max(d.last_ns or 0 for d in own)
+        return cls(from_ns, to_ns, rank, own[0].host, own[0].device)
+
+
+_Gap = tuple[list[_RankRecording], list[_RankRecording]]
+"""The ranks before and after a time in which none was recorded."""
 
 
 def without_copies(capture: TableWriter, parts: Sequence[Entry]) -> list[Entry]:
@@ -85,23 +103,44 @@ def warn_of_ranks_apart(capture: TableWriter, parts: Sequence[Placed]) -> None:
         for device in placed.devices:
             if device.operations and device.first_ns is not None:
                 servers[placed.instance][placed.ranks[device.rank]].append(device)
-    for ranks in servers.values():
-        ended_ns, early = min((max(d.last_ns or 0 for d in own), at) for at, own in ranks.items())
-        began_ns, late = max((min(d.first_ns or 0 for d in own), at) for at, own in ranks.items())
-        if began_ns - ended_ns <= _RANKS_APART_NS:
+    for instance, ranks in servers.items():
+        if not (gaps := list(_uncovered([_RankRecording.of(*each) for each in ranks.items()]))):
             continue
-        apart = (
-            f"Rank {late} begins {duration((began_ns - ended_ns) / 1000)} after rank {early} ends"
-        )
-        hosts = {ranks[rank][0].host for rank in (early, late)}
-        if len(hosts) == 1 and None not in hosts:
+        if on_one_host := [pair for gap in gaps for pair in _on_one_host(*gap)]:
             message = (
-                f"{apart}, on the same host. Their collectives are not the same, so none is paired."
+                f"{_apart(*on_one_host[0])}, on the same host. Their collectives are not the same, "
+                f"so none is paired{f' in server {instance}' if instance else ''}."
             )
             capture.warn("ranks_apart", f"{message} Record all ranks at once.", 1)
+            capture.add("metadata", key="unpaired_ranks", value=repr(sorted(ranks)))
         else:
-            message = f"{apart}. Either their clocks differ, or they are of separate recordings"
-            capture.warn("clocks_apart", f"{message} and the waits between ranks are wrong.", 1)
+            message = (
+                f"{_apart(*gaps[0])}. Either their clocks differ, or they are of separate "
+                "recordings and the waits between ranks are wrong."
+            )
+            capture.warn("clocks_apart", message, 1)
+
+
+def _uncovered(ranks: Sequence[_RankRecording]) -> Iterator[_Gap]:
+    for since_ns, until_ns in gaps_ns((each.from_ns, each.to_ns) for each in ranks):
+        if until_ns - since_ns > _RANKS_APART_NS:
+            early = [each for each in ranks if each.to_ns <= since_ns]
+            yield early, [each for each in ranks if each.from_ns >= until_ns]
+
+
+def _on_one_host(early: list[_RankRecording], late: list[_RankRecording]) -> Iterator[_Gap]:
+    """Machines may share a default name, which shows in a device that is on both sides."""
+    for host in sorted({each.host for each in early if each.host}):
+        before, after = ([each for each in side if each.host == host] for side in (early, late))
+        taken = {each.device for each in before} - {None}
+        if after and not any(each.device in taken for each in after):
+            yield before, after
+
+
+def _apart(early: list[_RankRecording], late: list[_RankRecording]) -> str:
+    last, first = max(early, key=lambda each: each.to_ns), min(late)
+    gap = duration((first.from_ns - last.to_ns) / 1000)
+    return f"Rank {first.rank} begins {gap} after rank {last.rank} ends"
 
 
 def _recordings(capture: TableWriter, parts: Sequence[Entry]) -> list[_Recording]:

@@ -17,7 +17,8 @@ calls AS (
     FROM kernels LEFT JOIN steps USING (rank, step) LEFT JOIN places USING (rank)
     LEFT JOIN step_shifts USING (rank)
     WHERE kind = 'communication' AND kernels.start_ns NOT NULL AND group_size IS DISTINCT FROM 1
-        AND NOT EXISTS (FROM notices WHERE code IN ('rank_clash', 'ranks_apart'))),
+        AND NOT EXISTS (FROM notices WHERE code = 'rank_clash')
+        AND rank NOT IN (SELECT unnest(value::BIGINT[]) FROM metadata WHERE key = 'unpaired_ranks')),
 numbered AS (
     SELECT *,
         -- Data-parallel groups share their experts, each with a batch of its own.
