@@ -99,6 +99,15 @@ MAMBA = """qkv_proj: M linear_attention: _causal_conv1d_update_kernel _selective
     norm: _layer_norm_fwd_1pass_kernel o_proj: M"""
 SUMMED = "all_reduce: cross_device_reduce_1stage"
 
+
+def unnamed_latent(projections):
+    """Decode with no kernel that is named after latent attention, in a model with experts."""
+    return f"""norm: N {projections} kv_b_proj: M rope: rotary_embedding_kernel kv_cache: {PUT}
+        attention: _fwd_grouped_kernel_stage1 kv_b_proj: M o_proj: M norm: N router: M
+        topkGatingSoftmax experts_gate_up_proj: fused_moe_kernel activation: ACT
+        experts_down_proj: fused_moe_kernel experts_other: moe_sum_kernel"""
+
+
 CASES = {
     "a cache that grows": [GROWING + MLP],
     "a paged cache in plain operators": [PAGED + MLP],
@@ -132,6 +141,10 @@ CASES = {
         """norm: N qkv_proj: M kv_a_proj_with_mqa: M norm: N kv_b_proj: M
             attention: fmhaSm100fKernel kv_b_proj: M o_proj: M """
         + MLP,
+    ],
+    "latent attention with no name": [unnamed_latent("q_a_proj: M norm: N N q_b_proj: M")],
+    "the same with no name for its norms": [
+        unnamed_latent("q_a_proj: M rope: triton_poi_fused_1 q_b_proj: M")
     ],
     "a gate after plain attention": [
         f"""norm: N qkv_proj: M kv_cache: reshape_and_cache_flash_kernel attention: fmhaSm100fKernel

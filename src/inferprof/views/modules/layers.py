@@ -29,8 +29,8 @@ _SPELLED_OUT_ATTENTION = re.compile("M[^MNaGS]*F[^MNaGSted]*M(?=[^NaG]*M)")
 _UNKNOWN_ATTENTION = re.compile(r"[RKJ][^MG?]*(\?[^MGN]*?)(?=[qy]*M)")
 # A projection after a norm and after rope, or two after attention with no norm between them.
 _LIKE_LATENT = re.compile("M[^AaGMN]*N[^AaG]*[RK][^AMaG]*M[^AMaGN]*A|A[qyw]*M[kqyw]*M[^MaL]*[Nr]")
-# Norms of Q and K, or rope, follow the last projection. Latent attention would project again.
-_PLAIN_INPUT = re.compile("[^M]*(?:M[kqwyz]*+)++[NRK][^MI]*")
+# Latent attention has several projections, and one of them follows its second norm, if it has two.
+_PLAIN_INPUT = re.compile("[^M]*M[kqwyz]*+(?:[NRK]|(?:M[kqwyz]*+)++N[^MIN]*+N)[^MI]*")
 # In plain operators, the keys go down, to a norm, and up. The query may have done so before.
 _SPELLED_OUT_LATENT = re.compile("N[wyz]*(?:M[kwyz]*N[Nwyz]*)?M[kwyz]*M[kwyz]*N[Nwyz]*M[kwyz]*A")
 # Where the keys serve as the values, nothing expands them, and rope is undone after attention.
@@ -239,7 +239,7 @@ def _vision_layers(roles: str, mixers: Sequence[tuple[int, int]]) -> int:
 def _attention(roles: str, gaps: Sequence[Gap]) -> Attention:
     attending = sum(gap.after != "L" for gap in gaps)
     # After a plain input, a second matmul after attention is a gate.
-    inputs = (re.split("G|a[^M]*M", gap.roles)[-1] for gap in gaps if gap.after == "A")
+    inputs = (re.split("G|a[^MGNr]*M", gap.roles)[-1] for gap in gaps if gap.after == "A")
     is_plain = re.fullmatch("[^M]*M[^M]*K[^M]*", gaps[0].roles) or (
         2 * sum(bool(_PLAIN_INPUT.fullmatch(each)) for each in inputs) >= attending
     )

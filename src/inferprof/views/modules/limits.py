@@ -23,8 +23,10 @@ _RATIOS = f"""
         sum(limit_us / layers) / avg(sum(limit_us / layers)) OVER whole AS limit_ratio,
         sum(reachable_us / layers) / avg(sum(reachable_us / layers)) OVER whole AS reachable_ratio
     FROM step_costs SEMI JOIN ({_VARIED}) USING (rank, module)
+    ANTI JOIN (SELECT rank, operator, unnest(steps::BIGINT[]) AS step
+        FROM (VALUES {{moved}}) AS moved(rank, operator, steps)) USING (rank, operator, step)
     JOIN model_layers USING (rank, module, operator)
-    JOIN (VALUES {{}}) AS firsts(rank, first_layer) USING (rank)
+    JOIN (VALUES {{firsts}}) AS firsts(rank, first_layer) USING (rank)
     GROUP BY rank, step, module, layer, first_layer
     WINDOW whole AS (PARTITION BY rank, step, module)"""
 
@@ -41,6 +43,9 @@ def shape_limits(views: Views) -> str | list[Any]:
 def layer_ratios(views: Views) -> str | list[Any]:
     if not views.rows(_VARIED):
         return []
+    from inferprof.views.modules.costs import moved_operators
+
     firsts = first_layers(views)
     rows = [str((rank, firsts[rank] + own.start)) for rank, own in own_layers(views).items()]
-    return _RATIOS.format(", ".join(rows)) if rows else []
+    moved = ", ".join(map(str, moved_operators(views))) or "(0, 0, [])"
+    return _RATIOS.format(firsts=", ".join(rows), moved=moved) if rows else []
