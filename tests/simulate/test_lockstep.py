@@ -152,9 +152,31 @@ def test_a_fit_to_runs_at_a_rate_gives_them_back_and_overloads_none(
     runs, fitted = tmp_path / "runs.csv", tmp_path / "fitted.toml"
     head = "dp,ep,max_batch_size,input_len,output_len,rate,ttft_ms,tpot_ms"
     runs.write_text("\n".join([head, *lines]))
-    cli("calibrate", runs, "--model", shared["model"], "--chip", shared["chip"], "--output", fitted)
+    where = ("--model", shared["model"], "--chip", shared["chip"], "--output", fitted)
+    # No constants give three times the latencies without overloading the highest rate.
+    assert ("stopped early" in cli("calibrate", runs, *where).err) == (slower == 3)
     for rate in rates:
         assert predicted(fitted, rate) == pytest.approx(measured[rate], rel=within)
+
+
+def test_one_odd_run_at_a_rate_does_not_hold_back_the_fit_to_many_others(cli, toy, tmp_path):
+    def tpot_ms(**load):
+        (row,) = inferprof.predict(**toy | load, max_batch_size=PLACES)
+        return row["predicted_tpot_ms"]
+
+    names = {"model": str(toy["model"]), "chip": str(toy["chip"])}
+    rate = 0.9 * capacity_per_s(Case(**toy | names, rate=1e5, max_batch_size=PLACES), Catalogue())
+    (odd,) = inferprof.predict(**toy, rate=rate, max_batch_size=PLACES)
+    loads = [f"{each},,{1.6 * tpot_ms(concurrency=each)}," for each in [*range(1, PLACES + 1)] * 3]
+    runs, fitted = tmp_path / "runs.csv", tmp_path / "fitted.toml"
+    loads.append(f",{rate},{odd['predicted_tpot_ms']},{odd['predicted_ttft_ms']}")
+    lines = [f"{PROMPT},{ANSWER},{PLACES},{each}" for each in loads]
+    head = "input_len,output_len,max_batch_size,concurrency,rate,tpot_ms,ttft_ms"
+    runs.write_text("\n".join([head, *lines]))
+    cli("calibrate", runs, "--model", toy["model"], "--chip", toy["chip"], "--output", fitted)
+    assert tpot_ms(concurrency=4, chip=fitted) == pytest.approx(
+        1.6 * tpot_ms(concurrency=4), rel=0.05
+    )
 
 
 def test_a_lone_prompt_has_the_experts_of_all_groups_to_itself(shared, ideal):

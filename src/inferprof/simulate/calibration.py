@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
+from itertools import compress, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +31,8 @@ LEAST_RUNS = 3
 _RUNS_FOR_AN_INTERVAL = 30
 _RUNS_FOR_A_FRESH_START = 1000
 """With fewer, the fit starts from the built-in constants and leans to them."""
+_TOLERATED_ERROR = 0.03
+"""By which the written constants may miss their own runs more than held-out fits do."""
 
 
 class MeasuredRun(NamedTuple):
@@ -92,27 +94,30 @@ def calibrate_runs(runs: Sequence[MeasuredRun], catalogue: Catalogue) -> Serving
     groupings = {name: keys for name, keys in groupings.items() if len(set(keys)) > 1}
     first = {catalogue.stack(run.case): catalogue.constants(run.case) for run in used}
     at_a_rate = any(run.case.rate for run in used)
-    by_stack, latest = (cautious_fit if at_a_rate else settled_fit)(
-        found, first, start, partial(_simulated, used, catalogue)
-    )
+    anew = partial(_simulated, list(zip(used, found, strict=True)), catalogue)
+    by_stack, latest = (cautious_fit if at_a_rate else settled_fit)(found, first, start, anew)
 
     def held_out(keys: Sequence[Hashable]) -> Floats:
-        if not at_a_rate:
-            return _held_out_ratios(found, folds_of(keys), start)
-        return _held_out_ratios(
-            latest,
-            folds_of(keys),
-            start,
-            lambda unseen, constants: _simulated([*compress(used, unseen)], catalogue, constants),
-        )
+        if at_a_rate:
+            return _held_out_ratios(latest, folds_of(keys), start, anew)
+        return _held_out_ratios(found, folds_of(keys), start)
 
     groupings = groupings or {"run": list(range(len(used)))}
     ratios = {name: held_out(keys) for name, keys in groupings.items()}
     rows = [*_errors("before", None, Runs(found).ratios(dict(before.by_stack)))]
     rows += (row for name, each in ratios.items() for row in _errors("calibrated", name, each))
+    shown = list(ratios.values())
+    if at_a_rate and _is_worse(own := Runs(latest).ratios(by_stack), shown):
+        shown = [own]
+        rows += _errors("written", None, own)
+        warnings.append(
+            "The fit stopped early, as going on would put a run at a rate further off. The rows "
+            "`written` have the errors of the written constants. Check that run's rate and batch "
+            "limit, or fit without it."
+        )
     low, high = before.tpot_low_factor, before.tpot_high_factor
     if sum(each.tpot_us is not None for each in found) >= _RUNS_FOR_AN_INTERVAL:
-        low, high = np.nanpercentile([1 / each[0] for each in ratios.values()], [10, 90])
+        low, high = np.nanpercentile([1 / each[0] for each in shown], [10, 90])
     chips = {chip.name: chip for chip in (catalogue.chip(run.case.chip) for run in used)}
     fitted = Fitted(by_stack, min(float(low), 1), max(float(high), 1), tuple(sorted(chips)))
     only = chips.popitem()[1] if len(chips) == 1 else None
@@ -120,11 +125,20 @@ def calibrate_runs(runs: Sequence[MeasuredRun], catalogue: Catalogue) -> Serving
 
 
 def _simulated(
-    runs: Sequence[MeasuredRun], catalogue: Catalogue, by_stack: dict[str, Constants]
+    runs: Sequence[tuple[MeasuredRun, Evidence]],
+    catalogue: Catalogue,
+    by_stack: dict[str, Constants],
+    chosen: Iterable[bool] = repeat(True),
 ) -> list[Evidence]:
+    """A run keeps its first evidence if these constants take it past the limit on steps."""
     catalogue = copy(catalogue)
     catalogue.fitted = replace(built_in(), by_stack=by_stack)
-    return gather(runs, catalogue)[1]
+    return [(gather([run], catalogue)[1] or [first])[0] for run, first in compress(runs, chosen)]
+
+
+def _is_worse(ratios: Floats, held_out: Sequence[Floats]) -> bool:
+    own, *others = (np.nanmedian(np.abs(each - 1)) for each in (ratios, *held_out))
+    return bool(own > max(others) + _TOLERATED_ERROR)
 
 
 def _common(stacks: set[str]) -> str:
@@ -182,13 +196,13 @@ def _held_out_ratios(
     found: Sequence[Evidence],
     folds: list[int],
     start: Constants,
-    simulate_anew: Callable[[Iterable[bool], dict[str, Constants]], list[Evidence]] | None = None,
+    simulate_anew: Callable[[dict[str, Constants], Iterable[bool]], list[Evidence]] | None = None,
 ) -> Floats:
     ratios = np.empty((2, len(found)))
     for fold in set(folds):
         unseen = np.array(folds) == fold
         constants = fit(list(compress(found, ~unseen)), start)
-        own = simulate_anew(unseen, constants) if simulate_anew else [*compress(found, unseen)]
+        own = simulate_anew(constants, unseen) if simulate_anew else [*compress(found, unseen)]
         ratios[:, unseen] = Runs(own).ratios(constants)
     return ratios
 

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from inferprof.limits.model import Requests
 from inferprof.simulate.case import Case
-from inferprof.simulate.loads import check_size, lengths
+from inferprof.simulate.loads import RANDOM_ARRIVALS, check_size, lengths
 from inferprof.simulate.lockstep import SaturatedScheduler, random_prompts
 from inferprof.simulate.prefill_pool import reading_us
 from inferprof.simulate.scheduler import Flight, Policy, Scheduler
@@ -25,6 +25,8 @@ def saturated_per_s(
     case: Case, policy: Policy, timer: StepTimer, peers: int, asked_per_s: float
 ) -> float:
     """It is infinite, which spares a simulation, if it is clearly more than is asked."""
+    # A load that will be refused should not wait for this first.
+    check_size(RANDOM_ARRIVALS, case.input_len or 0, case.output_len or 0, policy, peers)
     if asked_per_s < _CLEAR_SHARE * _rough_per_s(case, policy, timer, peers):
         return inf
     load = Case(input_len=case.input_len, output_len=case.output_len, prefix_hit=case.prefix_hit)

@@ -27,7 +27,7 @@ _CHUNKS_TO_A_STEP = 8
 _FEWEST_TURNS, _ENOUGH_REQUESTS = 3, 120
 _ENOUGH_CLIENTS = 256
 """Of groups that are simulated beside each other."""
-_RANDOM_ARRIVALS, _MOST_RANDOM_ARRIVALS = 600, 4000
+RANDOM_ARRIVALS, _MOST_RANDOM_ARRIVALS = 600, 4000
 _NEAR_CAPACITY_ARRIVALS = 8000
 _MOST_EXTRA_WORK = 100_000
 """Steps, or prompts of other groups, for which a load near the capacity is made longer."""
@@ -133,16 +133,15 @@ class Dispatcher:
         rate = self.case.rate / self.groups
         settling = self._settling_arrivals(self.case.rate / capacity_per_s)
         steps = _steps(self.case.input_len or 0, self.case.output_len, self.policy, self.peers)
-        most = min(_MOST_RANDOM_ARRIVALS, max(MAX_STEPS / steps, _RANDOM_ARRIVALS))
+        most = min(_MOST_RANDOM_ARRIVALS, max(MAX_STEPS / steps, RANDOM_ARRIVALS))
         apart_us = 1e6 * self.groups / min(self.case.rate, capacity_per_s)
         prompt, _, cached = lengths(self.case, 0)
 
         def enough(request_s: float) -> int:
-            wanted = max(_LIFETIMES * request_s * rate, _RANDOM_ARRIVALS)
+            wanted = max(_LIFETIMES * request_s * rate, RANDOM_ARRIVALS)
             return int(max(min(wanted, most), settling))
 
         def served(number: int) -> ServedGroup:
-            check_size(number, prompt, self.case.output_len or 0, self.policy, self.peers)
             flights = self._flights(_random_arrivals(self.case, rate, number), multiple=self.groups)
             others = random_prompts(self.peers - 1, apart_us, cached, prompt)
             return self._open_loop(flights, self.groups, others)

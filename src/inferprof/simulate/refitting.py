@@ -59,6 +59,8 @@ def _move(found: Sequence[Evidence], before: ByStack, after: ByStack) -> float:
 
 
 def _is_closer(ratios: Floats, before: Floats) -> bool:
-    """No run may lose much, as the fit cannot see the way back from an overload."""
+    """Only a tenth of the runs may lose much: the fit cannot see the way back from an overload."""
     losses = np.abs(np.log(ratios)) - np.abs(np.log(before))
+    worst_first = np.argsort(-np.fmax(*losses))
+    losses = losses[:, worst_first[len(worst_first) // 10 :]]
     return bool(np.nanmean(losses) < 0 and np.nanmax(losses) < np.log(_WORST_LOSS_RATIO))

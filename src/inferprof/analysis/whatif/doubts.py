@@ -94,7 +94,7 @@ def _of_launches(ranks: Sequence[ChangedRank]) -> Iterator[str]:
             if share <= _MOSTLY < launching:
                 yield (
                     f"In {steps}, the host takes {launching:.0%} of the time to launch the "
-                    "kernels. Quicker kernels cannot make a step shorter than that."
+                    "kernels. Quicker kernels alone cannot make a step shorter than that."
                 )
             if share > _WORTH_A_WORD:
                 yield (
