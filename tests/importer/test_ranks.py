@@ -157,3 +157,16 @@ def test_only_the_server_whose_ranks_are_apart_loses_its_pairs(tmp_path):
     save_all_reduces(tmp_path / "prefill", "aa", (0, 1), (0, 60))
     save_all_reduces(tmp_path / "decode", "aa", (2, 3), (0, 0))
     assert apart_and_paired(tmp_path) == ({"ranks_apart"}, 2)
+
+
+@pytest.mark.parametrize(("apart", "healthy"), [("prefill", "decode"), ("decode", "prefill")])
+def test_exports_keep_the_pairs_of_the_healthy_server(tmp_path, apart, healthy):
+    raw, exports = tmp_path / "raw", tmp_path / "exports"
+    save_all_reduces(raw / apart, "aaa", (0, 1, 4), (0, 60, 60))
+    save_all_reduces(raw / healthy, "aa", (2, 3), (0, 0))
+    inferprof.open(raw).export(tmp_path / "whole.json")
+    for name in (apart, healthy):
+        (exports / name).mkdir(parents=True)
+        inferprof.open(raw / name).export(exports / name / "server.json")
+    for path in (tmp_path / "whole.json", exports):
+        assert apart_and_paired(path) == ({"ranks_apart"}, 2)

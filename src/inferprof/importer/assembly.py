@@ -75,10 +75,12 @@ def _include(
 ) -> None:
     columns = column_names(table)
     changes = []
-    if "rank" in columns and (
-        moved := {old: new for old, new in placed.ranks.items() if old != new}
-    ):
+    moved = {old: new for old, new in placed.ranks.items() if old != new}
+    if moved and "rank" in columns:
         changes.append(f"{_by_rank(moved, 'rank')} AS rank")
+    if moved and placed.instance and table == "metadata":
+        ranks = f"[{_by_rank(moved, 'rank')} FOR rank IN TRY_CAST(value AS BIGINT[])]"
+        changes.append(f"if(key = 'unpaired_ranks', {ranks}::VARCHAR, value) AS value")
     step = f"step + {_by_rank(placed.step_offsets, '0')}" if placed.step_offsets else "step"
     if table == "kernels" and placed.strays:
         # They would count as one more device that runs the step, and so halve every mean.

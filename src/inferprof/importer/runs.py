@@ -15,7 +15,7 @@ from inferprof.importer.ranks import Device, Placed
 from inferprof.readers.requests.periods import gaps_ns
 from inferprof.text.durations import duration
 
-_ENGINE_FORMAT = "inferprof engine recording"
+_ENGINE_FORMAT, _EXPORT_FORMAT = "inferprof engine recording", "inferprof export"
 _RUNS_LISTED = 4
 _RANKS_APART_NS = 2 * 10**9
 """Pipeline stages that record only a step or two may follow each other."""
@@ -106,6 +106,9 @@ def warn_of_ranks_apart(capture: TableWriter, parts: Sequence[Placed]) -> None:
     for instance, ranks in servers.items():
         if not (gaps := list(_uncovered([_RankRecording.of(*each) for each in ranks.items()]))):
             continue
+        first, *others = (placed.part for placed in parts if placed.instance == instance)
+        if not others and format_of(capture, first) == _EXPORT_FORMAT:
+            continue  # It may hold several servers, and was judged when they were first read.
         if on_one_host := [pair for gap in gaps for pair in _on_one_host(*gap)]:
             message = (
                 f"{_apart(*on_one_host[0])}, on the same host. Their collectives are not the same, "

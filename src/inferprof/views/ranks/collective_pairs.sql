@@ -18,7 +18,8 @@ calls AS (
     LEFT JOIN step_shifts USING (rank)
     WHERE kind = 'communication' AND kernels.start_ns NOT NULL AND group_size IS DISTINCT FROM 1
         AND NOT EXISTS (FROM notices WHERE code = 'rank_clash')
-        AND rank NOT IN (SELECT unnest(value::BIGINT[]) FROM metadata WHERE key = 'unpaired_ranks')),
+        AND rank NOT IN (SELECT unnest(TRY_CAST(value AS BIGINT[])) FROM metadata
+            WHERE key = 'unpaired_ranks')),
 numbered AS (
     SELECT *,
         -- Data-parallel groups share their experts, each with a batch of its own.
