@@ -93,3 +93,9 @@ def test_a_layer_s_limit_lacks_the_matrix_that_is_elsewhere(tmp_path, step):
     rows = compressed(tmp_path, [0, 0, 4, 128], {0: 0, 4: 1, 128: 1}).modules("layer", step=step)
     found = {row["layer"]: row["limit_us"] for row in rows if row["module"] == KEYS}
     assert found == pytest.approx({2: 0.8, 3: 0.4})
+
+
+def test_a_layer_that_lacks_a_matmul_takes_no_matrix_out_of_the_others_limit(tmp_path):
+    whole, short = [*ATTENTION, *EXPERTS], [*ATTENTION, NORM, TOP_K, *ROUTED]
+    profile = opened(tmp_path, [*[whole] * 5, short, *[whole] * 2], model_type="glm4_moe")
+    assert limits_us(profile, "router") == pytest.approx([8 * 0.016], rel=1 / 7)

@@ -146,6 +146,12 @@ CASES = {
     "the same with no name for its norms": [
         unnamed_latent("q_a_proj: M rope: triton_poi_fused_1 q_b_proj: M")
     ],
+    "a router after an unnamed norm": [
+        """norm: N qkv_proj: M M M rope: rotary_embedding_kernel
+            kv_cache: reshape_and_cache_flash_kernel attention: flash_fwd_splitkv_kernel o_proj: M
+            norm: triton_poi_fused_add_1 router: M topkGatingSoftmax
+            experts_gate_up_proj: fused_moe_kernel experts_down_proj: fused_moe_kernel"""
+    ],
     "a gate after plain attention": [
         f"""norm: N qkv_proj: M kv_cache: reshape_and_cache_flash_kernel attention: fmhaSm100fKernel
             qkv_proj: M attention: triton_poi_fused_0 o_proj: M {MLP}"""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -83,10 +84,13 @@ def _hosts(model: Model, costs: Sequence[ModuleCost], held: Modules) -> list[str
     for module, own in matrices.items():
         # With too few matmuls for all its matrices, a module surely does only the smallest.
         having = sum(any(each in own for each in layer.operators) for layer in model.layers)
-        left = held[module].matmuls * having / max(min(held[module].layers, having), 1)
+        seen = max(min(held[module].layers, having), 1)
+        lacking = Fraction(-held[module].matmuls)
         for operator in sorted(own, key=lambda each: each.matrix_bytes):
-            left -= model.operators[operator]
-            hosts[own[operator]] = module if left >= 0 else None
+            lacking += (wanted := Fraction(model.operators[operator] * seen, having))
+            # The recording may begin or end within a layer.
+            is_own = lacking <= len(own) and 2 * lacking < wanted
+            hosts[own[operator]] = module if is_own else None
     return hosts
 
 

@@ -28,7 +28,7 @@ _ANOTHER_LAYER = re.compile("[GZ]|M[^M]*[Nru][^M]*M|M.*M.*M")
 _SPELLED_OUT_ATTENTION = re.compile("M[^MNaGS]*F[^MNaGSted]*M(?=[^NaG]*M)")
 _UNKNOWN_ATTENTION = re.compile(r"[RKJ][^MG?]*(\?[^MGN]*?)(?=[qy]*M)")
 # A projection after a norm and after rope, or two after attention with no norm between them.
-_LIKE_LATENT = re.compile("M[^AaGMN]*N[^AaG]*[RK][^AMaG]*M[^AMaGN]*A|A[qyw]*M[kqyw]*M[^MaL]*[Nr]")
+_LIKE_LATENT = re.compile("M[^AaGMN]*N[^AaG]*[RK][^AMaG]*M[^AMaGN]*A|A[qyw]*M[kqyw]*M[^MaLGt]*[Nr]")
 # Latent attention has several projections, and one of them follows its second norm, if it has two.
 _PLAIN_INPUT = re.compile("[^M]*M[kqwyz]*+(?:[NRK]|(?:M[kqwyz]*+)++N[^MIN]*+N)[^MI]*")
 # In plain operators, the keys go down, to a norm, and up. The query may have done so before.
